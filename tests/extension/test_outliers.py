@@ -5,7 +5,7 @@ import pytest
 
 import tsdb
 from tests.naive import outliers as naive
-from tsdb.extension import outliers
+from tsdb.extension.functions import outliers
 from tsdb.store.collection import Collection
 
 METHODS = ["exact", "knn", "voa", "fastvoa", "sampled"]

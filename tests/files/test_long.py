@@ -7,8 +7,8 @@ import numpy as np
 import openpyxl
 import pytest
 
-from tsdb.files import recordings
 from tsdb.files.source import Options, Source
+from tsdb.files.tables import recordings
 from tsdb.runner import Runner
 
 FLAGS = "--time time --value level --by site"

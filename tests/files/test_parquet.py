@@ -1,7 +1,7 @@
 import duckdb
 import pytest
 
-from tsdb.files import parquet
+from tsdb.files.formats import parquet
 
 READINGS = "--time t --value v --by site"
 

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 from tests.naive import shapes as naive
-from tsdb.kernels import correlation
-from tsdb.kernels.correlation import log_sums, peaks, spectra, units
+from tsdb.kernels.shapes import correlation
+from tsdb.kernels.shapes.correlation import log_sums, peaks, spectra, units
 
 # Every mix of passes, with lengths that fill the transform and that just overflow the one before.
 SHAPES = [

@@ -11,10 +11,10 @@ import numba
 import pytest
 
 from tsdb import errors
-from tsdb.kernels import jit
+from tsdb.kernels.compiler import jit
 
 INNER = """
-from tsdb.kernels.jit import routine
+from tsdb.kernels.compiler.jit import routine
 from tsdb.limits import STEP
 
 @routine
@@ -23,7 +23,7 @@ def step(x):
 """
 OUTER = """
 from tsdb.kernels.inner import step
-from tsdb.kernels.jit import kernel
+from tsdb.kernels.compiler.jit import kernel
 
 @kernel
 def twice(x):
@@ -35,8 +35,8 @@ REPORT = "print(twice(1), 'cached' if twice.stats.cache_hits else 'compiled')"
 @pytest.fixture
 def install(tmp_path):
     package = tmp_path / "tsdb"
-    (package / "kernels").mkdir(parents=True)
-    shutil.copy(jit.__file__, package / "kernels")
+    (package / "kernels" / "compiler").mkdir(parents=True)
+    shutil.copy(jit.__file__, package / "kernels" / "compiler")
     shutil.copy(errors.__file__, package)
     sources = {"__init__": "", "limits": "STEP = 1", "kernels/inner": INNER, "kernels/outer": OUTER}
     for name, source in sources.items():

@@ -3,7 +3,7 @@ import pytest
 
 from tests.mining.populations import population, quietly
 from tests.naive import shapes as naive
-from tsdb.kernels.correlation import units
+from tsdb.kernels.shapes.correlation import units
 from tsdb.mining.grail import fit_grail
 from tsdb.mining.nystrom import FrequentDirections, fit_projection
 from tsdb.mining.options import GrailOptions

@@ -3,8 +3,8 @@ import pytest
 
 from tests.mining.populations import population, quietly
 from tests.naive import shapes as naive
-from tsdb.kernels.alignment import member_sums
-from tsdb.kernels.correlation import peaks, spectra, units
+from tsdb.kernels.shapes.centroid_sums import member_sums
+from tsdb.kernels.shapes.correlation import peaks, spectra, units
 from tsdb.mining.kshape import fit_kshape
 from tsdb.mining.options import KShapeOptions
 from tsdb.mining.shape_extraction import extract, first_probes

@@ -8,7 +8,8 @@ from pathlib import Path
 import numpy as np
 
 import tsdb
-from tsdb.store import environment, recordings, runs, sidecar, writer
+from tsdb.store import recordings, runs, writer
+from tsdb.store.sidecar import environment, file
 
 
 def shrink_thresholds(assign):
@@ -17,7 +18,7 @@ def shrink_thresholds(assign):
     assign(writer, "_MOST_REWRITTEN_VALUES", 40)
     assign(recordings, "CHUNK_BYTES", 128)
     assign(runs, "_FAN_IN", 3)
-    assign(sidecar, "_COMMIT_BYTES", 32 << 10)
+    assign(file, "_COMMIT_BYTES", 32 << 10)
     assign(environment, "_MAP_STEP", 64 << 10)
     assign(environment, "_TREE_BYTES", 64 << 10)
 

@@ -12,7 +12,7 @@ import pytest
 
 import tsdb
 from tests.store.helpers import build, contents, in_child, numbered, problems, sidecar_of, walks
-from tsdb.store.mapping import checksum
+from tsdb.store.sidecar.addresses import checksum
 
 pytestmark = pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
 

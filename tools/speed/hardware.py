@@ -7,15 +7,15 @@ import numpy as np
 
 from tools import datasets
 from tools.speed.harness import Bench, Measure, Result, timed
-from tsdb.kernels.jit import kernel
-from tsdb.kernels.lanes import minimum, rows, wrapped_square
-from tsdb.kernels.layout import BLOCK_ROWS, COARSE_SEGMENTS, layout_of
-from tsdb.kernels.lens import FAR, LANES, focus
-from tsdb.kernels.memory import address, aligned_zeros, local, struct_at
-from tsdb.kernels.probe import STRIP, aim, set_query
-from tsdb.kernels.summaries import bound_coarse
-from tsdb.kernels.warp import warp_lanes
-from tsdb.kernels.worker import Worker, new_worker
+from tsdb.kernels.compiler.jit import kernel
+from tsdb.kernels.compiler.memory import address, aligned_zeros, local, struct_at
+from tsdb.kernels.compiler.vectors import minimum, rows, wrapped_square
+from tsdb.kernels.dtw.dtw16 import warp_lanes
+from tsdb.kernels.dtw.probe import STRIP, aim, set_query
+from tsdb.kernels.dtw.quantize_query import FAR, LANES, focus
+from tsdb.kernels.knn.summary_bounds import bound_coarse
+from tsdb.kernels.knn.worker import Worker, new_worker
+from tsdb.kernels.pages.format import BLOCK_ROWS, COARSE_SEGMENTS, layout_of
 
 LENGTH, RADIUS = 256, 25
 CELLS = LENGTH * (2 * RADIUS + 1) - RADIUS * (RADIUS + 1)

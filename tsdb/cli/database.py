@@ -14,8 +14,8 @@ from tsdb.cli.progress import bar
 from tsdb.errors import DataError, Error, ProgrammingError
 from tsdb.series import as_series, encode
 from tsdb.sqltext import BUILT_IN
-from tsdb.store.environment import LOCK_SUFFIX
-from tsdb.store.sidecar import SUFFIX
+from tsdb.store.sidecar.environment import LOCK_SUFFIX
+from tsdb.store.sidecar.file import SUFFIX
 
 
 @contextmanager

@@ -11,8 +11,8 @@ from apsw.unicode import text_width
 
 from tsdb.cli.progress import bar
 from tsdb.dbapi.cursor import Cursor
-from tsdb.extension.values import sparkline
-from tsdb.files.cells import csv_cell
+from tsdb.extension.functions.values import sparkline
+from tsdb.files.guess.cells import csv_cell
 
 Rows = Iterable[Sequence[Any]]
 

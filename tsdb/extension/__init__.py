@@ -8,29 +8,22 @@ from typing import cast
 
 import apsw
 
-from tsdb.extension import (
-    collection_table,
-    distances,
-    grid,
-    model_functions,
-    outliers,
-    searches,
-    shapes,
-    values,
-)
-from tsdb.extension.borrowed import Borrowed
+from tsdb.extension.collections import table
+from tsdb.extension.foreign_connection import Borrowed
+from tsdb.extension.functions import distances, grid, outliers, searches, shapes, values
+from tsdb.extension.models import functions
 from tsdb.extension.session import Session
 
 
 def open_session(db: apsw.Connection, threads: int | None = None) -> Session:
     session = Session(db, threads)
-    collection_table.register(session)
+    table.register(session)
     searches.register(session)
     distances.register(session)
     values.register(session)
     grid.register(session)
     shapes.register(session)
-    model_functions.register(session)
+    functions.register(session)
     outliers.register(session)
     return session
 

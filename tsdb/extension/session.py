@@ -6,7 +6,7 @@ from typing import Any
 import apsw
 
 from tsdb.runner import Runner
-from tsdb.search.log import SearchLog
+from tsdb.search.io_log import SearchLog
 from tsdb.store.store import Store
 
 

@@ -9,17 +9,17 @@ from typing import Any
 
 from tsdb.dbapi.connection import Connection
 from tsdb.errors import DataError, IntegrityError, ProgrammingError
-from tsdb.files import convert
-from tsdb.files.archive import read_arff, read_ts
-from tsdb.files.arrays import read_npy
 from tsdb.files.duck import ERRORS
-from tsdb.files.long import read_long
-from tsdb.files.parquet import ParquetTable
+from tsdb.files.formats import convert
+from tsdb.files.formats.npy import read_npy
+from tsdb.files.formats.parquet import ParquetTable
+from tsdb.files.formats.text import TextTable
+from tsdb.files.formats.ucr import read_arff, read_ts
+from tsdb.files.guess.totals import drop_totals
+from tsdb.files.report import Summary
 from tsdb.files.source import Batch, Options, Source
-from tsdb.files.summary import Summary
-from tsdb.files.text import TextTable
-from tsdb.files.totals import drop_totals
-from tsdb.files.wide import read_wide
+from tsdb.files.tables.long import read_long
+from tsdb.files.tables.wide import read_wide
 from tsdb.files.writer import Writer
 
 _UNTIMED = "stored no times, as the collection is not timed"

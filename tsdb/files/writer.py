@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
+from tsdb.dbapi.bulk import methods
 from tsdb.dbapi.connection import Connection
 from tsdb.errors import DataError, ProgrammingError
-from tsdb.extension import methods
-from tsdb.extension.declaration import is_reserved
+from tsdb.extension.collections.declaration import is_reserved
 from tsdb.files.catalog import find_collection
-from tsdb.files.cells import folded, plain
+from tsdb.files.guess.cells import folded, plain
 from tsdb.files.source import Batch
 from tsdb.sqltext import quote_name, quote_text
 from tsdb.store.definition import TIME_COLUMNS

@@ -13,7 +13,7 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 import tsdb
-from tsdb.extension.batches import unpadded
+from tsdb.dbapi.bulk.batches import unpadded
 from tsdb.runner import available_cores
 from tsdb.series import as_floats
 

@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tsdb.kernels.jit import kernel, routine
-from tsdb.kernels.lanes import lane_max, lane_sum, load, maximum, splat, store
-from tsdb.kernels.memory import address, copy_bytes, pointer
+from tsdb.kernels.compiler.jit import kernel, routine
+from tsdb.kernels.compiler.memory import address, copy_bytes, pointer
+from tsdb.kernels.compiler.vectors import lane_max, lane_sum, load, maximum, splat, store
 
 NONE, ZSCORE, SHARED = range(3)
 _LEAST_DEVIATION = 1e-300  # Keeps 1 / deviation finite.

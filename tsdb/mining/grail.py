@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tsdb.kernels.correlation import Floats, units
-from tsdb.kernels.product import product
+from tsdb.kernels.shapes.correlation import Floats, units
+from tsdb.kernels.shapes.matmul import product
 from tsdb.mining.kshape import fit_kshape
 from tsdb.mining.nystrom import fit_projection
 from tsdb.mining.options import GrailOptions, KShapeOptions

@@ -14,9 +14,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tsdb.errors import DataError
-from tsdb.kernels.alignment import member_sums
-from tsdb.kernels.correlation import TIE, Floats, peaks, spectra, units
 from tsdb.kernels.normalize import normalized
+from tsdb.kernels.shapes.centroid_sums import member_sums
+from tsdb.kernels.shapes.correlation import TIE, Floats, peaks, spectra, units
 from tsdb.mining.options import KShapeOptions
 from tsdb.mining.population import Ids, Least, Population, hashed
 from tsdb.mining.shape_extraction import extract, first_probes

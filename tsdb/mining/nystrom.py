@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from tsdb.kernels.correlation import Floats
-from tsdb.kernels.product import product
+from tsdb.kernels.shapes.correlation import Floats
+from tsdb.kernels.shapes.matmul import product
 from tsdb.mining.population import Ids, Population
 
 Kernel = Callable[[Floats], Floats]  # From series to their similarities with the landmarks.

@@ -11,7 +11,7 @@ from typing import Any, Protocol, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from tsdb.kernels.correlation import Floats, units
+from tsdb.kernels.shapes.correlation import Floats, units
 from tsdb.runner import Runner
 
 Ids = NDArray[np.int64]

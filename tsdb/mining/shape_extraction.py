@@ -8,9 +8,9 @@ at once for clusters of rank up to PROBES, and otherwise as the members settle.
 
 import numpy as np
 
-from tsdb.kernels.alignment import PROBES, WIDTH
-from tsdb.kernels.correlation import Floats
 from tsdb.kernels.normalize import normalized
+from tsdb.kernels.shapes.centroid_sums import PROBES, WIDTH
+from tsdb.kernels.shapes.correlation import Floats
 
 _NOISE = 1e-6  # Eigenvalues below this share of the first could be the sums' rounding.
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable
 import numpy as np
 from numpy.typing import NDArray
 
-from tsdb.kernels.correlation import Floats, peaks, spectra, units
+from tsdb.kernels.shapes.correlation import Floats, peaks, spectra, units
 from tsdb.mining.population import Batch, Ids, Least, blocks
 from tsdb.mining.sink import Sink, sink_distance
 from tsdb.runner import Runner

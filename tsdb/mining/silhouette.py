@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tsdb.kernels.correlation import Floats, peaks, spectra
+from tsdb.kernels.shapes.correlation import Floats, peaks, spectra
 from tsdb.mining.population import Batch, Ids, blocks
 from tsdb.runner import Runner
 

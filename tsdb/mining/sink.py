@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tsdb.kernels.correlation import Floats, log_sums, spectra, units
+from tsdb.kernels.shapes.correlation import Floats, log_sums, spectra, units
 
 GAMMAS = range(1, 21)
 _LEADING_EIGENVALUES = 20

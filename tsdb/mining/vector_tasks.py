@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from tsdb.errors import NotSupportedError
-from tsdb.kernels.correlation import Floats
+from tsdb.kernels.shapes.correlation import Floats
 from tsdb.mining.nystrom import eigenpairs, with_fixed_signs
 from tsdb.mining.population import Batch, Ids, Least, hashed
 from tsdb.runner import Runner

@@ -11,15 +11,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tsdb.bands import Band
-from tsdb.kernels.cascade import BATCH, JOIN, LEAD, search_pages
-from tsdb.kernels.collector import Collector
+from tsdb.kernels.dtw.collector import Collector
+from tsdb.kernels.knn.page_order import new_plan
+from tsdb.kernels.knn.search import BATCH, JOIN, LEAD, search_pages
+from tsdb.kernels.knn.worker import Queries, Worker, new_worker
 from tsdb.kernels.normalize import normalized
-from tsdb.kernels.plan import new_plan
-from tsdb.kernels.worker import Queries, Worker, new_worker
 from tsdb.search import pairs
-from tsdb.search.crew import Brake, prepare, run_together, tally_of
-from tsdb.search.index import Index, Selection, index_of
-from tsdb.search.log import Entry
+from tsdb.search.index_cache import Index, Selection, index_of
+from tsdb.search.io_log import Entry
+from tsdb.search.threads import Brake, prepare, run_together, tally_of
 from tsdb.series import Series
 from tsdb.store.collection import Collection, Ids
 

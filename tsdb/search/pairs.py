@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 
 from tsdb.bands import Band
 from tsdb.errors import DataError
-from tsdb.kernels import dtw as kernels
-from tsdb.kernels.pacing import Pacer
+from tsdb.kernels.compiler.interrupts import Pacer
+from tsdb.kernels.dtw import exact as kernels
 from tsdb.series import Series
 
 Poll = Callable[..., Any]

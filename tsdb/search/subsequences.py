@@ -11,12 +11,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tsdb.bands import Band
-from tsdb.kernels.collector import Collector
-from tsdb.kernels.greedy import CERTAIN, take_greedily
-from tsdb.kernels.memory import address_of
-from tsdb.kernels.windows import Slider, aim_slider, new_slider, search_windows
-from tsdb.search.crew import Brake, prepare, tally_of
-from tsdb.search.log import Entry
+from tsdb.kernels.compiler.memory import address_of
+from tsdb.kernels.dtw.collector import Collector
+from tsdb.kernels.windows.non_overlapping import CERTAIN, take_greedily
+from tsdb.kernels.windows.scan import Slider, aim_slider, new_slider, search_windows
+from tsdb.search.io_log import Entry
+from tsdb.search.threads import Brake, prepare, tally_of
 from tsdb.series import Series
 from tsdb.store.collection import Collection, Ids
 from tsdb.store.schema import RECORDING

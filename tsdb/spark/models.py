@@ -11,12 +11,12 @@ from pyspark.sql import DataFrame, types
 
 from tsdb.dbapi.connection import Connection
 from tsdb.errors import ProgrammingError
-from tsdb.extension import fitted
-from tsdb.extension.model_catalog import find_model
-from tsdb.extension.model_options import grail_options, kshape_options
-from tsdb.extension.model_tables import create_fitted
-from tsdb.extension.shapes import check_shapes
-from tsdb.kernels.correlation import units
+from tsdb.extension.functions.shapes import check_shapes
+from tsdb.extension.models import fitted
+from tsdb.extension.models.catalog import find_model
+from tsdb.extension.models.options import grail_options, kshape_options
+from tsdb.extension.models.tables import create_fitted
+from tsdb.kernels.shapes.correlation import units
 from tsdb.mining import grail, kshape
 from tsdb.mining.population import block_rows
 from tsdb.runner import Progress

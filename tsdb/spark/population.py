@@ -13,7 +13,7 @@ from pyspark import RDD, StorageLevel
 from pyspark.sql import DataFrame, functions
 
 from tsdb.errors import DataError
-from tsdb.kernels.correlation import units
+from tsdb.kernels.shapes.correlation import units
 from tsdb.mining.population import Batch, Merge, Step, Summary, blocks, sampled
 from tsdb.spark.columns import id_column, ids_of, map_batches, series_column, series_of, unequal
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from tsdb import series
 from tsdb.errors import DatabaseError, OperationalError
-from tsdb.kernels.layout import PAGE_ROWS
+from tsdb.kernels.pages.format import PAGE_ROWS
 from tsdb.store import runs
 from tsdb.store.collection import Collection, StoredPage
 from tsdb.store.packer import Draft, pack_page

@@ -12,13 +12,13 @@ from numpy.typing import NDArray
 
 from tsdb import series
 from tsdb.errors import DatabaseError, DataError
-from tsdb.kernels.layout import PAGE_ROWS, Layout, layout_of
+from tsdb.kernels.pages.format import PAGE_ROWS, Layout, layout_of
 from tsdb.series import Series
 from tsdb.sqltext import BUILT_IN
 from tsdb.store import definition
-from tsdb.store.mapping import Pin, checksum
 from tsdb.store.recordings import Recordings
 from tsdb.store.schema import RECORDING, Tables, select_integers
+from tsdb.store.sidecar.addresses import Pin, checksum
 
 if TYPE_CHECKING:
     from tsdb.store.store import Store
@@ -278,7 +278,7 @@ class Collection:
 
     def blocks(self, ids: Ids | None = None, rows: int = 4096) -> Iterator[Block]:
         """Rows of one length as fresh arrays, in id order."""
-        from tsdb.kernels.records import copy_records
+        from tsdb.kernels.pages.records import copy_records
 
         settings, length = self.settings, None
         for found, places, lengths, revisions in self.scan(

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING
 import apsw
 
 from tsdb.errors import OperationalError, ProgrammingError
-from tsdb.store.files import POSIX
+from tsdb.store.filesystem import POSIX
 
 if TYPE_CHECKING:
     from tsdb.store.store import Store

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from tsdb.kernels.layout import BLOCK_ROWS, OUTLINE_BYTES, PAGE_ROWS, TREE_DIMENSIONS, Layout
+from tsdb.kernels.pages.format import BLOCK_ROWS, OUTLINE_BYTES, PAGE_ROWS, TREE_DIMENSIONS, Layout
 from tsdb.series import Series
 from tsdb.store.collection import Collection, Ids
 
@@ -85,7 +85,7 @@ def draft_pages(collection: Collection, least: int, sources: Sources) -> list[Dr
 
 def _arranged(collection: Collection, sources: Sources) -> Sources:
     """The series in an order that puts similar ones in the same page and block."""
-    from tsdb.kernels import packing
+    from tsdb.kernels.pages import packing
 
     count, form = len(sources.ids), _form(collection)
     if count <= BLOCK_ROWS:
@@ -121,7 +121,7 @@ def _each(collection: Collection, function: Any, items: Sequence[Any]) -> list[A
 
 def pack_page(collection: Collection, draft: Draft) -> PackedPage:
     """Any thread may call this."""
-    from tsdb.kernels import packing
+    from tsdb.kernels.pages import packing
 
     (layout, sources), channels = draft, collection.settings.channels
     rows = len(sources.ids)

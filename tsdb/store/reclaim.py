@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 
 import apsw
 
-from tsdb.store.header import Header
+from tsdb.store.sidecar.header import Header
 
 if TYPE_CHECKING:
     from tsdb.store.store import Store

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from tsdb.series import Series
-from tsdb.store.mapping import checksum
+from tsdb.store.sidecar.addresses import checksum
 
 if TYPE_CHECKING:
     from tsdb.store.collection import Collection

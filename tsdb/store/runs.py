@@ -15,9 +15,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tsdb import series
-from tsdb.kernels.layout import PAGE_ROWS
+from tsdb.kernels.pages.format import PAGE_ROWS
 from tsdb.store.collection import MOST_PAGED_VALUES, Collection, Ids
-from tsdb.store.mapping import Pin, checksum
 from tsdb.store.packer import (
     Draft,
     Sources,
@@ -28,6 +27,7 @@ from tsdb.store.packer import (
     pack_page,
 )
 from tsdb.store.schema import insert_rows
+from tsdb.store.sidecar.addresses import Pin, checksum
 
 RUN_ROWS = 1 << 20  # With RUN_BYTES, bounds the heap and the random reads of one load or merge.
 RUN_BYTES = 2 << 30
@@ -176,7 +176,7 @@ def _write(collection: Collection, runs: dict[int, list[Draft]]) -> None:
 
 def stored_sources(collection: Collection, pin: Pin, places: Ids, shortest: int, longest: int) -> Sources:
     """The series at some places, where they lie."""
-    from tsdb.kernels.records import read_headers
+    from tsdb.kernels.pages.records import read_headers
 
     records, addresses = collection.records(pin, places)
     sources = Sources(np.empty_like(records), np.empty_like(records), addresses, pin)

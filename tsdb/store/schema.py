@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tsdb.errors import DatabaseError
-from tsdb.kernels.layout import TREE_DIMENSIONS
+from tsdb.kernels.pages.format import TREE_DIMENSIONS
 from tsdb.sqltext import BUILT_IN, quote_name
 from tsdb.store.definition import Column
 

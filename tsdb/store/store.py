@@ -17,10 +17,10 @@ from tsdb.runner import Runner
 from tsdb.sqltext import quote_name
 from tsdb.store import definition, forks, reclaim
 from tsdb.store.collection import Collection
-from tsdb.store.header import Header
-from tsdb.store.mapping import Pin
 from tsdb.store.schema import FORMAT, STORE_TABLES, Tables, check_format
-from tsdb.store.sidecar import SUFFIX, Sidecar, open_sidecar
+from tsdb.store.sidecar.addresses import Pin
+from tsdb.store.sidecar.file import SUFFIX, Sidecar, open_sidecar
+from tsdb.store.sidecar.header import Header
 
 Result = TypeVar("Result")
 

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tsdb.kernels.layout import PAGE_ROWS
-from tsdb.kernels.records import copy_records, read_headers
+from tsdb.kernels.pages.format import PAGE_ROWS
+from tsdb.kernels.pages.records import copy_records, read_headers
 from tsdb.store.collection import Collection, Ids
 from tsdb.store.schema import RECORDING, select_integers
 

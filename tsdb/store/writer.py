@@ -12,7 +12,7 @@ import numpy as np
 
 from tsdb import series
 from tsdb.errors import DataError, IntegrityError
-from tsdb.kernels.layout import PAGE_ROWS
+from tsdb.kernels.pages.format import PAGE_ROWS
 from tsdb.series import Series
 from tsdb.sqltext import quote_name
 from tsdb.store import runs

@@ -6,7 +6,7 @@ quadratic forms in D and in its squares: two matrix products for any number of p
 
 import numpy as np
 
-from tsdb.kernels.abof import add_deviations, fill_distance_terms, weigh
+from tsdb.kernels.outliers.abof import add_deviations, fill_distance_terms, weigh
 from tsdb.mining.outliers.moments import ROUNDING, TOLERANCE, quietly
 from tsdb.mining.outliers.rows import Floats, Indices, nearest, slices
 from tsdb.runner import Runner

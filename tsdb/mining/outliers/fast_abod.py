@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tsdb.kernels.neighbors import LEAF
+from tsdb.kernels.outliers.kd_tree import LEAF
 from tsdb.mining.outliers import moments, tree
 from tsdb.mining.outliers.rows import Floats, Indices, batch_size, in_batches, slices
 from tsdb.runner import Runner

@@ -11,8 +11,8 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
-from tsdb.kernels.memory import aligned_zeros
-from tsdb.kernels.voa import SKETCHES, add_sketches
+from tsdb.kernels.compiler.memory import aligned_zeros
+from tsdb.kernels.outliers.voa import SKETCHES, add_sketches
 from tsdb.mining.outliers.rows import Floats, slices
 from tsdb.runner import Runner
 

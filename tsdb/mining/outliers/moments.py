@@ -12,8 +12,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tsdb.kernels.abof import GROUP, TILE, add_covariances, add_means, add_partner_means, weigh
-from tsdb.kernels.memory import aligned_zeros
+from tsdb.kernels.compiler.memory import aligned_zeros
+from tsdb.kernels.outliers.abof import GROUP, TILE, add_covariances, add_means, add_partner_means, weigh
 from tsdb.mining.outliers.rows import Floats, Indices, Rows, nearest
 
 # How many rows to set apart: the next is tried when rounding may have spoilt a score.

@@ -7,10 +7,10 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from tsdb.kernels.abof import TILE, fill_squared_distances
-from tsdb.kernels.memory import aligned_zeros
-from tsdb.kernels.neighbors import fill_row_distances, hash_rows, match_duplicates, select_nearest
-from tsdb.kernels.voa import STEP
+from tsdb.kernels.compiler.memory import aligned_zeros
+from tsdb.kernels.outliers.abof import TILE, fill_squared_distances
+from tsdb.kernels.outliers.kd_tree import fill_row_distances, hash_rows, match_duplicates, select_nearest
+from tsdb.kernels.outliers.voa import STEP
 from tsdb.runner import Runner
 
 Floats = NDArray[np.float64]

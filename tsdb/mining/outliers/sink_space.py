@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tsdb.kernels.correlation import units
+from tsdb.kernels.shapes.correlation import units
 from tsdb.mining.outliers.rows import Floats, in_batches
 from tsdb.mining.sink import Sink
 from tsdb.runner import Runner

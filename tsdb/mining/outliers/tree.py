@@ -10,8 +10,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from tsdb.kernels.memory import aligned_zeros
-from tsdb.kernels.neighbors import LEAF, search_leaf
+from tsdb.kernels.compiler.memory import aligned_zeros
+from tsdb.kernels.outliers.kd_tree import LEAF, search_leaf
 from tsdb.mining.outliers.rows import Floats, Indices, empty_neighbors, slices
 from tsdb.runner import Runner
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tsdb.kernels.voa import add_all_angles, add_pair_angles
+from tsdb.kernels.outliers.voa import add_all_angles, add_pair_angles
 from tsdb.mining.outliers.rows import Floats, Rows, batch_size, in_batches, joined, slices
 from tsdb.runner import Runner
 

@@ -1,0 +1,1 @@
+"""A connection's batch methods, and the arrays and frames that they take."""

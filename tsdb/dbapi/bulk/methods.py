@@ -1,0 +1,171 @@
+"""The work behind a connection's batch methods."""
+
+import datetime
+import os
+from collections.abc import Mapping
+from contextlib import closing
+from typing import Any
+
+import apsw
+import numpy as np
+from numpy.typing import NDArray
+
+from tsdb import series
+from tsdb.dbapi.bulk import batches
+from tsdb.dbapi.bulk.frames import split_frame
+from tsdb.errors import DataError, ProgrammingError
+from tsdb.extension import open_session
+from tsdb.extension.arguments import choice, whole
+from tsdb.extension.collections.clock import checked_first_time, checked_step
+from tsdb.extension.functions.searches import band_for
+from tsdb.extension.session import Session
+from tsdb.store import backup as copies
+from tsdb.store import runs
+from tsdb.store.collection import Collection, Ids
+from tsdb.store.writer import Writer
+from tsdb.times import time_text
+
+_SQL_TYPES = {int, float, str, bytes, bool, type(None)}
+
+
+def insert(
+    session: Session, name: str, batch: Any, ids: Any, on_conflict: str, columns: Mapping[str, Any]
+) -> Ids:
+    store, on_conflict = session.store, choice(on_conflict, "on_conflict", ("error", "ignore", "replace"))
+    collection = store.collection(name)
+    batch, framed = split_frame(collection, batch)
+    if twice := framed.keys() & {*map(str.lower, columns), *["id"] * (ids is not None)}:
+        raise ProgrammingError(f"{min(twice)} is given both in the DataFrame and as an argument")
+    ids, columns = framed.pop("id", ids), {**columns, **framed}
+    batch = batches.as_batch(batch, collection.settings, "X")
+    ids, fields = _checked_ids(ids, len(batch)), _checked_columns(collection, columns, len(batch))
+    writer, stored = Writer(collection), [np.empty(0, np.int64)]
+
+    def write() -> None:
+        for piece in batches.pieces(batch, collection.settings):
+            part = slice(piece.start, piece.start + len(piece.lengths))
+            listed, chosen = writer.list_batch(
+                None if ids is None else ids[part],
+                piece.lengths,
+                [field[part] for field in fields],
+                on_conflict,
+            )
+            writer.put_batch(piece.sources(listed, chosen))
+            stored.append(listed)
+            runs.merge_piles(collection)
+
+    store.statement(collection, write)
+    inserted = np.concatenate(stored)
+    if len(inserted):
+        session.db.set_last_insert_rowid(int(inserted[-1]))
+    return inserted
+
+
+def _checked_ids(ids: Any, count: int) -> Ids | None:
+    if ids is None:
+        return None
+    given = np.asarray(ids)
+    if given.shape != (count,):
+        raise DataError(f"ids has the shape {given.shape}, but there are {count} series")
+    if count and (given.dtype.kind not in "iu" or int(given.max()) >= 2**63):
+        raise DataError(f"ids must be 64-bit integers, not {given.dtype.name}")
+    return given.astype(np.int64)
+
+
+def _checked_columns(collection: Collection, columns: Mapping[str, Any], count: int) -> list[Any]:
+    """Each of the collection's columns as a list or array of SQL values."""
+    given = {name.lower(): values for name, values in columns.items()}
+    names = [column.name for column in collection.columns]
+    if unknown := set(given) - {name.lower() for name in names}:
+        listing = f"its columns are {', '.join(names)}" if names else "it has only id and series"
+        raise ProgrammingError(f"collection {collection.name!r} has no column {min(unknown)!r}; {listing}")
+    fields = [_column_values(given.get(name.lower()), name, count) for name in names]
+    if collection.settings.timed:
+        for at, check in (-2, checked_first_time), (-1, checked_step):
+            values = fields[at].tolist() if isinstance(fields[at], np.ndarray) else fields[at]
+            fields[at] = [check(value, f"row {row} of the batch") for row, value in enumerate(values)]
+    return fields
+
+
+def _column_values(values: Any, name: str, count: int) -> Any:
+    if (
+        isinstance(values, str | bytes | np.generic)
+        or not hasattr(values, "__len__")
+        or getattr(values, "ndim", 1) == 0
+    ):
+        return np.broadcast_to(np.array(_sql_value(values, name), object), count)
+    if len(shape := getattr(values, "shape", ())) > 1:
+        raise DataError(f"column {name} must be flat, not of shape {shape}")
+    if len(values) != count:
+        raise DataError(f"column {name} has {len(values)} values, but there are {count} series")
+    if type(values) is np.ndarray and values.dtype.kind in "fibU":
+        return values
+    plain = values.to_list() if hasattr(values, "to_list") else values
+    return [value if type(value) in _SQL_TYPES else _sql_value(value, name) for value in plain]
+
+
+def _sql_value(value: Any, name: str) -> Any:
+    if value is np.ma.masked or type(value).__name__ in ("NAType", "NaTType"):
+        return None
+    if isinstance(value, datetime.date | datetime.time | np.datetime64):
+        return time_text(value, name)
+    if isinstance(value, datetime.timedelta | np.timedelta64):
+        return float(value / np.timedelta64(1, "s"))
+    value = value.item() if isinstance(value, np.generic | np.ndarray) and value.size == 1 else value
+    if (
+        value is None
+        or isinstance(value, float | str | bytes)
+        or (isinstance(value, int) and -(2**63) <= value < 2**63)
+    ):
+        return value
+    raise DataError(f"column {name} cannot hold {value!r:.40}")
+
+
+def append(session: Session, name: str, row: Any, values: Any) -> None:
+    store, row = session.store, whole(row, "id", -(2**63))
+    collection = store.collection(name)
+    values = collection.settings.conform(values, f"the addition to row {row}")
+
+    def write() -> None:
+        if (found := collection.locate(row)) is None:
+            raise DataError(f"collection {collection.name!r} has no row {row}")
+        length = found[1] + len(values)
+        collection.settings.check_length(length, f"row {row} with this addition")
+        if length > series.MAX_LENGTH:
+            raise DataError(f"row {row} would have {length} points, past the limit of {series.MAX_LENGTH}")
+        Writer(collection).append(row, *found, values)
+
+    store.statement(collection, write)
+
+
+def backup(session: Session, path: str | os.PathLike[str]) -> None:
+    copies.backup(session.store, os.fsdecode(path))
+
+
+def optimize(session: Session) -> None:
+    copies.optimize(session.store)
+
+
+def knn(session: Session, name: str, queries: Any, k: Any, band: Any) -> tuple[Ids, NDArray[np.float64]]:
+    from tsdb.search.nearest import Search
+    from tsdb.search.threads import check_query
+
+    with session.store.snapshot():
+        collection = session.store.collection(name)
+        k, band = whole(k, "k"), band_for(collection, band)
+        queries = batches.checked_queries(split_frame(collection, queries)[0], collection.settings)
+        for number, query in enumerate(queries[:1] if isinstance(queries, np.ndarray) else queries):
+            check_query(query, collection.settings, f"query {number}")
+        return Search(collection, band, session.searches.begin("knn", collection.name)).nearest_each(
+            queries, k
+        )
+
+
+def warm_up() -> None:
+    """Do a little of each kind of DTW work, which compiles its kernels or loads them."""
+    walks = np.random.default_rng(0).normal(size=(300, 64)).cumsum(axis=1)
+    with closing(apsw.Connection(":memory:")) as db, closing(open_session(db, 1)) as session:
+        db.execute("CREATE VIRTUAL TABLE walks USING tsdb()")
+        insert(session, "walks", walks, None, "error", {})
+        for source in "dtw_knn(?1, 1)", "(SELECT dtw(?1, ts_znorm(?1)))", "dtw_find(?1, 1)":
+            db.execute(f"SELECT * FROM {source}", (series.pack(walks[0]),)).fetchall()

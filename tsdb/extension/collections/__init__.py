@@ -1,0 +1,1 @@
+"""The virtual table module `tsdb`."""

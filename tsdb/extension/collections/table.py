@@ -1,0 +1,244 @@
+"""The virtual table module `tsdb`: a collection's life, its writes and its part in transactions."""
+
+import functools
+import sys
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+import apsw
+
+from tsdb.errors import DataError, NotSupportedError, ProgrammingError
+from tsdb.extension.collections import planner
+from tsdb.extension.collections.clock import checked_first_time, checked_step
+from tsdb.extension.collections.cursor import CollectionCursor
+from tsdb.extension.collections.declaration import check_table_name, parse_declaration
+from tsdb.extension.session import Session
+from tsdb.extension.table_function import create_table_function
+from tsdb.series import Series
+from tsdb.sqltext import quote_name
+from tsdb.store import check, runs
+from tsdb.store.collection import Collection
+from tsdb.store.definition import Column, Settings
+from tsdb.store.models import models_of
+from tsdb.store.schema import RECORDING
+from tsdb.store.writer import Conflict, Writer
+
+_SUMMARY = (
+    "name, rows, channels, dtype, normalize, band, length, timed, min_length, max_length, "
+    "pages, buffered_rows, recordings, bytes"
+)
+
+
+def register(session: Session) -> None:
+    module: Any = _Module(session)
+    # Version 2 brings savepoints. Later ones take from a few slots that the whole process shares.
+    session.db.create_module("tsdb", module, use_bestindex_object=True, use_no_change=True, iVersion=2)
+    create_table_function(
+        session.db, "tsdb_collections", _SUMMARY, lambda: list(map(_summary, session.store.collections()))
+    )
+    create_table_function(
+        session.db, "tsdb_check", "collection, problem", lambda: check.problems(session.store)
+    )
+
+
+def _summary(collection: Collection) -> tuple[Any, ...]:
+    settings, tables = collection.settings, collection.tables
+    stored = runs.list_runs(collection)
+    buffered, buffered_bytes = collection.db.execute(
+        f"SELECT count(*), total(length(series)) FROM {tables.buffer}"
+    ).get
+    recordings, points = collection.db.execute(
+        f"SELECT count(*), total(tsdb_length) FROM {tables.rows} WHERE tsdb_place = {RECORDING}"
+    ).get
+    size = sum(run.bytes for run in stored) + int(buffered_bytes) + int(points) * settings.step_bytes
+    return (
+        collection.name, collection.count(), settings.channels, settings.dtype, settings.normalize,
+        settings.band, settings.length, settings.timed, *(length or None for length in collection.lengths()),
+        sum(run.pages for run in stored), buffered, recordings, size,
+    )  # fmt: skip
+
+
+class _Module:
+    def __init__(self, session: Session) -> None:
+        self._session = session
+
+    def __del__(self, exiting: Callable[[], bool] = sys.is_finalizing) -> None:
+        """SQLite lets go of a module as it closes, which is all that we hear of an application's close."""
+        if not exiting():
+            self._session.store.close()
+
+    def Create(self, db: apsw.Connection, _: str, schema: str, name: str, *arguments: str) -> tuple[str, Any]:
+        check_table_name(name)
+        connected = self.Connect(db, _, schema, name, *arguments)
+        self._session.store.create(name, *parse_declaration(arguments))
+        return connected
+
+    def Connect(
+        self, db: apsw.Connection, _: str, schema: str, name: str, *arguments: str
+    ) -> tuple[str, Any]:
+        """It runs no SQL, which would fail the statement if another connection had changed the schema."""
+        if schema != "main":
+            raise NotSupportedError(
+                f"collection {name!r} is in {schema!r}, but collections work only in a connection's main "
+                "database; open that file with its own connection"
+            )
+        db.vtab_config(apsw.SQLITE_VTAB_INNOCUOUS)
+        db.vtab_config(apsw.SQLITE_VTAB_CONSTRAINT_SUPPORT, 1)
+        settings, columns = parse_declaration(arguments)
+        own = "".join(f"{quote_name(column.name)} {column.type}, " for column in columns)
+        # As in FTS5, commands go to a hidden column with the table's name, if that name is free.
+        taken = {"id", "series", "match_distance", "match_band", *(column.name.lower() for column in columns)}
+        command = quote_name("tsdb_command" if name.lower() in taken else name)
+        hidden = f"match_distance REAL HIDDEN, match_band HIDDEN, {command} HIDDEN"
+        table = _Table(self._session, name, settings, columns)
+        return f"CREATE TABLE x(id INTEGER, series SERIES, {own}{hidden})", table
+
+
+class _Table:
+    def __init__(self, session: Session, name: str, settings: Settings, columns: tuple[Column, ...]) -> None:
+        self._session, self._store, self._db = session, session.store, session.db
+        self._name, self._settings, self._columns = name, settings, columns
+        self._hidden = 2 + len(columns)
+
+    def _current(self) -> Collection:
+        collection = self._store.collection(self._name)
+        if (collection.settings, collection.columns) != (self._settings, self._columns):
+            raise collection.damaged("its definition is not the one that it was created with")
+        return collection
+
+    @functools.cached_property
+    def _writer(self) -> Writer:
+        return Writer(self._current())
+
+    def BestIndexObject(self, info: apsw.IndexInfo) -> bool:
+        return planner.choose(self._columns, info)
+
+    def FindFunction(self, name: str, _: int) -> Any:
+        return planner.refuse_match if name == "match" else None
+
+    def Open(self) -> CollectionCursor:
+        return CollectionCursor(self._session, self._current())
+
+    def Rename(self, name: str) -> None:
+        check_table_name(name)
+        self._store.rename(self._current(), name)
+
+    def Destroy(self) -> None:
+        collection = self._current()
+        if models := models_of(self._db, collection.key):
+            raise ProgrammingError(
+                f"collection {self._name!r} has models, to be dropped first: {', '.join(models)}"
+            )
+        self._store.drop(collection)
+
+    def Disconnect(self) -> None:
+        pass
+
+    # Writes. Everything is checked before the first change: SQLite may not undo a failed statement.
+
+    def UpdateInsertRow(self, rowid: int | None, fields: tuple[Any, ...]) -> int:
+        if fields[-1] is not None:
+            return self._command(fields[-1])
+        self._refuse_hidden(fields, None)
+        row = rowid if fields[0] is None else _checked_id(fields[0])
+        if fields[1] is None:
+            return self._refuse_null()
+        what = "the new row" if row is None else f"row {row}"
+        values, columns = self._checked_series(fields[1], what), fields[2 : self._hidden]
+        if self._settings.timed:
+            columns = (*columns[:-2], checked_first_time(columns[-2], what), checked_step(columns[-1], what))
+        return self._write(Writer.insert, row, values, columns)
+
+    def UpdateChangeRow(self, row: int, new_rowid: int, fields: tuple[Any, ...]) -> None:
+        self._refuse_hidden(fields, apsw.no_change)
+        new_row = new_rowid if fields[0] is apsw.no_change or fields[0] == row else _checked_id(fields[0])
+        if fields[1] is None:
+            self._refuse_null()
+            return
+        what = f"row {row}"
+        values = None if fields[1] is apsw.no_change else self._checked_series(fields[1], what)
+        columns = {
+            at: value for at, value in enumerate(fields[2 : self._hidden]) if value is not apsw.no_change
+        }
+        if self._settings.timed:
+            for at, checked in enumerate((checked_first_time, checked_step), self._hidden - 4):
+                if at in columns:
+                    columns[at] = checked(columns[at], what)
+        self._write(Writer.update, row, new_row, values, columns)
+
+    def UpdateDeleteRow(self, row: int) -> None:
+        self._write(lambda writer, _: writer.delete(row))
+
+    def _command(self, command: object) -> int:
+        if command != "optimize":
+            raise ProgrammingError(f"unknown command {command!r:.40}; the only one is 'optimize'")
+        return self._write(lambda writer, _: runs.repack(writer.collection))
+
+    def _write(self, change: Callable[..., int | None], *arguments: Any) -> int:
+        """Call `change` with the writer first and last whether to replace. Returns the latest inserted id."""
+        db, store, writer = self._db, self._store, self._writer
+        latest = db.last_insert_rowid()
+        store.begin_write()
+        try:
+            inserted = change(writer, *arguments, db.vtab_on_conflict() == apsw.SQLITE_REPLACE)
+        except Conflict as conflict:
+            store.end_write()
+            return self._violate(str(conflict))
+        store.end_write()
+        db.set_last_insert_rowid(latest)  # Our own statements have changed it.
+        return latest if inserted is None else inserted
+
+    def _refuse_null(self) -> int:
+        return self._violate(f"NOT NULL constraint failed: {self._name}.series")
+
+    def _violate(self, constraint: str) -> int:
+        """SQLite applies OR FAIL and OR ROLLBACK to its own error, but APSW would raise an ignored one."""
+        if self._db.vtab_on_conflict() != apsw.SQLITE_IGNORE:
+            error = apsw.exception_for(apsw.SQLITE_CONSTRAINT_VTAB)
+            error.args = (constraint,)
+            raise error from None
+        self._store.ignored_rows += 1
+        return self._db.last_insert_rowid()
+
+    def _checked_series(self, value: object, what: str) -> Series:
+        values = self._settings.conform(value, what)
+        self._settings.check_length(len(values), what)
+        return values
+
+    def _refuse_hidden(self, fields: tuple[Any, ...], unset: object) -> None:
+        if fields[-3] is not unset or fields[-2] is not unset or fields[-1] is not unset:
+            raise ProgrammingError("match_distance, match_band and the command column cannot be set")
+
+    # Transactions
+
+    def Begin(self) -> None:
+        self._store.savepoint_opened()
+
+    def Savepoint(self, _: int) -> None:
+        self._store.savepoint_opened()
+
+    def RollbackTo(self, _: int) -> None:
+        self._store.rolled_back_partly()
+
+    def Sync(self) -> None:
+        self._store.check_sound()
+        self._store.offer()
+
+    def Commit(self) -> None:
+        self._store.transaction_ended()
+
+    Rollback = Commit
+
+
+def _checked_id(value: Any) -> int:
+    """An id under INTEGER affinity."""
+    if isinstance(value, int):
+        return value
+    with suppress(ValueError, OverflowError):
+        number = value
+        if isinstance(value, str) and value.isascii() and "_" not in value:
+            number = int(value) if value.strip().lstrip("+-").isdecimal() else float(value)
+        if isinstance(number, int | float) and number == int(number) and -(2**63) <= number < 2**63:
+            return int(number)
+    raise DataError(f"an id must be an integer, not {value!r:.40}")

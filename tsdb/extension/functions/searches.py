@@ -1,0 +1,157 @@
+"""dtw_knn, dtw_range, dtw_find, ts_between and tsdb_io."""
+
+import math
+from collections.abc import Iterable
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from tsdb import series
+from tsdb.bands import Band, parse_band
+from tsdb.errors import DataError, ProgrammingError
+from tsdb.extension.arguments import among_ids, choice, real, whole
+from tsdb.extension.collections.clock import Clock
+from tsdb.extension.session import Session
+from tsdb.extension.table_function import ArrayRows, Row, create_table_function
+from tsdb.search import io_log
+from tsdb.series import Series
+from tsdb.store.collection import Collection
+from tsdb.times import format_time, parse_time
+
+_ALL = 2**62
+
+
+def register(session: Session) -> None:
+    db, searches = session.db, _Searches(session)
+    create_table_function(db, "dtw_knn", "id, distance", searches.knn, "distance, id")
+    create_table_function(db, "dtw_range", "id, distance", searches.range, "distance, id")
+    columns = "id, start, stop, distance, start_time, stop_time, excerpt"
+    create_table_function(db, "dtw_find", columns, searches.find, "distance, id, start")
+    create_table_function(db, "tsdb_io", ", ".join(io_log.COLUMNS), session.searches.rows, "search_id")
+    session.create_function("ts_between", searches.between, 4, reads_tables=True)
+
+
+def band_for(collection: Collection, band: Any) -> Band:
+    return parse_band(collection.settings.band if band is None else band)
+
+
+def _checked_query(collection: Collection, query: Any) -> Series:
+    from tsdb.search.threads import check_query
+
+    check_query(values := series.as_series(query, "the query"), collection.settings)
+    return values
+
+
+class _Searches:
+    def __init__(self, session: Session) -> None:
+        self._store, self._log = session.store, session.searches
+
+    def knn(
+        self,
+        query: Any,
+        k: Any,
+        collection: Any = None,
+        band: Any = None,
+        among: Any = None,
+        strategy: Any = "index",
+    ) -> Iterable[Row]:
+        return self._nearest("dtw_knn", query, whole(k, "k"), math.inf, collection, band, among, strategy)
+
+    def range(
+        self,
+        query: Any,
+        max_distance: Any,
+        collection: Any = None,
+        band: Any = None,
+        among: Any = None,
+        strategy: Any = "index",
+    ) -> Iterable[Row]:
+        max_distance = real(max_distance, "max_distance")
+        return self._nearest("dtw_range", query, _ALL, max_distance, collection, band, among, strategy)
+
+    def _nearest(
+        self,
+        function: str,
+        query: Any,
+        k: int,
+        max_distance: float,
+        name: Any,
+        band: Any,
+        among: Any,
+        strategy: Any,
+    ) -> Iterable[Row]:
+        from tsdb.search.nearest import Search
+
+        scan, chosen = choice(strategy, "strategy", ("index", "scan")) == "scan", among_ids(among)
+        with self._store.snapshot():
+            collection = self._store.collection(name)
+            band = band_for(collection, band)
+            if query is None:
+                return []
+            query = _checked_query(collection, query)
+            places = None if chosen is None else collection.gather("tsdb_place", chosen)
+            search = Search(collection, band, self._log.begin(function, collection.name), places, scan)
+            return ArrayRows(*search.nearest(query, k, max_distance))
+
+    def find(
+        self, query: Any, k: Any = None, collection: Any = None, band: Any = None, among: Any = None,
+        max_distance: Any = None, overlap: Any = 0,
+    ) -> Iterable[Row]:  # fmt: skip
+        from tsdb.search.subsequences import find
+
+        if k is None and max_distance is None:
+            raise ProgrammingError("dtw_find needs k, max_distance or both")
+        k = None if k is None else whole(k, "k")
+        max_distance = math.inf if max_distance is None else real(max_distance, "max_distance")
+        overlap, chosen = real(overlap, "overlap", 0, 1), among_ids(among)
+        with self._store.snapshot():
+            source = self._store.collection(collection)
+            band = band_for(source, band)
+            if query is None:
+                return []
+            query, entry = _checked_query(source, query), self._log.begin("dtw_find", source.name)
+            matches = find(source, query, band, k, max_distance, overlap, chosen, entry)
+            timed = np.unique(matches["id"]).tolist() if source.settings.timed else []
+            clocks = {row: Clock.of(source, row) for row in timed}
+        columns = matches["id"], matches["start"], matches["start"] + len(query), matches["distance"]
+        return ArrayRows(*columns, make=partial(_Match, source, clocks))
+
+    def between(self, name: Any, row: Any, from_time: Any, to_time: Any) -> bytes | None:
+        if row is None or from_time is None or to_time is None:
+            return None
+        row = whole(row, "id", -(2**63))
+        begin, end = parse_time(from_time, "from_time"), parse_time(to_time, "to_time")
+        with self._store.snapshot():
+            collection = self._store.collection(name)
+            if (found := collection.locate(row)) is None:
+                raise DataError(f"collection {collection.name!r} has no row {row}")
+            clock, asked = Clock.of(collection, row), f"{format_time(begin)} to {format_time(end)}"
+            if begin < clock.first or end > clock.moment(found[1]):
+                raise DataError(
+                    f"{asked} is outside row {row}, which runs from {clock.text(0)} to {clock.text(found[1])}"
+                )
+            start, stop = clock.position(begin), clock.position(end)
+            if start >= stop:
+                raise DataError(f"row {row} has no reading from {asked}")
+            return series.encode(collection.read_at(row, *found, start, stop))
+
+
+class _Match:
+    """A row of dtw_find, whose times and excerpt are worked out only if the statement asks."""
+
+    __slots__ = ("_clock", "_collection", "_fields")
+
+    def __init__(self, collection: Collection, clocks: dict[int, Clock], fields: Row) -> None:
+        self._collection, self._clock, self._fields = collection, clocks.get(fields[0]), fields
+
+    def __getitem__(self, column: int) -> Any:
+        row, start, stop, _ = self._fields
+        if column < 4:
+            return self._fields[column]
+        if column < 6:
+            return self._clock and self._clock.text(start if column == 4 else stop)
+        with self._collection.store.snapshot():
+            self._collection.store.check_sound()
+            excerpt = self._collection.read(row, start, stop)
+        return series.encode(excerpt) if excerpt is not None and len(excerpt) else None

@@ -1,0 +1,1 @@
+"""Fitted models as virtual tables, and the functions that apply them."""

@@ -1,0 +1,59 @@
+"""A connection's models by name, and tsdb_models."""
+
+import json
+from typing import Any
+
+from tsdb.errors import OperationalError, ProgrammingError
+from tsdb.extension.session import Session
+from tsdb.extension.table_function import Row
+from tsdb.store import models
+
+_FACTS = "rows, length, channels, k, inertia, iterations, landmarks, dims, gamma, energy, variance, seed"
+LISTING_COLUMNS = f"name, kind, collection, bytes, {_FACTS}, settings"
+
+_MOST_OPEN = 4
+
+
+class Catalog:
+    def __init__(self, session: Session) -> None:
+        self.session = session
+        self._open: dict[int, Any] = {}  # By token, least recently used first.
+
+    def get(self, name: Any, kind: str) -> Any:
+        """The FittedKShape or FittedGrail called `name`."""
+        entry = find_model(self.session, name)
+        if entry.kind != kind:
+            raise ProgrammingError(f"{entry.name!r} is a {entry.kind} model, and this needs a {kind} model")
+        if not (fitted := self._open.pop(entry.token, None)):
+            from tsdb.extension.models.fitted import open_model
+
+            fitted = open_model(self.session, entry)
+        fitted.entry, self._open[entry.token] = entry, fitted
+        if len(self._open) > _MOST_OPEN:
+            del self._open[next(iter(self._open))]
+        return fitted
+
+    def listing(self) -> list[Row]:
+        db = self.session.db
+        rows: list[Row] = []
+        for entry in models.entries(db):
+            facts, shapes = json.loads(entry.facts), models.array_shapes(db, entry.key)
+            settings = facts.pop("options") | facts
+            count, settings["length"], settings["channels"] = shapes.get("centroids") or shapes["landmarks"]
+            if entry.kind == "grail":
+                settings |= {"landmarks": count, "dims": shapes["projection"][1]}
+            collection = self.session.store.collection_by_key(entry.collection).name
+            head = entry.name, entry.kind, collection, models.stored_bytes(db, entry.key)
+            rows.append((*head, *map(settings.get, _FACTS.split(", ")), json.dumps(settings)))
+        return rows
+
+
+def find_model(session: Session, name: Any) -> models.Entry:
+    if not isinstance(name, str):
+        raise ProgrammingError(f"a model is named by text, not {name!r:.40}")
+    if entry := models.find(session.db, name):
+        return entry
+    names = ", ".join(repr(entry.name) for entry in models.entries(session.db))
+    raise OperationalError(
+        f"no such model: {name!r}; " + (f"there are {names}" if names else "there are none")
+    )

@@ -1,0 +1,167 @@
+"""The SQL functions that use a fitted k-Shape or GRAIL model."""
+
+from typing import Any
+
+import numpy as np
+
+from tsdb.errors import DataError, ProgrammingError
+from tsdb.extension.arguments import among_ids, whole
+from tsdb.extension.models.catalog import LISTING_COLUMNS, Catalog
+from tsdb.extension.models.tables import create_modules
+from tsdb.extension.session import Session
+from tsdb.extension.table_function import Row, create_table_function
+from tsdb.series import encode
+from tsdb.sqltext import quote_name
+
+_SILHOUETTE_SAMPLE = 1000
+
+
+def register(session: Session) -> None:
+    catalog = Catalog(session)
+    create_modules(catalog)
+    kshape, grail, db = _KShapeFunctions(catalog), _GrailFunctions(catalog), session.db
+    session.create_function("kshape_predict", kshape.predict, 2, reads_tables=True)
+    session.create_function("kshape_silhouette", kshape.silhouette, 1, 2, reads_tables=True)
+    session.create_function("grail_embed", grail.embed, 2, reads_tables=True)
+    create_table_function(db, "tsdb_models", LISTING_COLUMNS, catalog.listing)
+    create_table_function(db, "kshape_centroids", "cluster, size, centroid", kshape.centroids, "cluster")
+    create_table_function(db, "grail_knn", "id, distance", grail.knn, "distance, id")
+    create_table_function(db, "grail_classify", "id, predicted", grail.classify, "id")
+    create_table_function(db, "grail_cluster", "id, cluster", grail.cluster, "id")
+    create_table_function(db, "grail_sample", "id", grail.sample)
+    create_table_function(db, "grail_project", "id, x, y", grail.project, "id")
+
+
+class _KShapeFunctions:
+    def __init__(self, catalog: Catalog) -> None:
+        self._catalog, self._session = catalog, catalog.session
+
+    def predict(self, model: Any, series: Any) -> int | None:
+        if model is None or series is None:
+            return None
+        with self._session.store.snapshot():
+            fitted = self._catalog.get(model, "kshape")
+        return fitted.model.assign(fitted.units(series)).clusters.item()
+
+    def centroids(self, model: Any) -> list[Row]:
+        fitted = self._catalog.get(model, "kshape")
+        sizes = np.zeros(len(fitted.model.centroids), np.int64)
+        for _, results in fitted.runs():
+            sizes += np.bincount(results[:, 0].astype(np.int64), minlength=len(sizes))
+        return list(zip(range(len(sizes)), sizes.tolist(), map(encode, fitted.model.centroids)))
+
+    def silhouette(self, model: Any, sample: Any = None) -> float | None:
+        from tsdb.extension.models.rows import batches
+        from tsdb.kernels.shapes.correlation import units
+        from tsdb.mining.population import Least, hashed
+        from tsdb.mining.silhouette import silhouette
+
+        if model is None:
+            return None
+        size = _SILHOUETTE_SAMPLE if sample is None else whole(sample, "sample", 2)
+        with self._session.store.snapshot():
+            fitted = self._catalog.get(model, "kshape")
+            if not len(ids := fitted.collection.ids()):
+                return None
+            ids = np.sort(Least(size, hashed(ids, ~fitted.model.options.seed), ids, ids).ids)
+            series = np.concatenate(
+                [units(rows) for _, rows in batches(fitted.collection, fitted.model.shape, ids)]
+            )
+            return silhouette(series, fitted.results(ids)[:, 0], self._session.runner)
+
+
+class _GrailFunctions:
+    def __init__(self, catalog: Catalog) -> None:
+        self._catalog, self._session = catalog, catalog.session
+
+    def embed(self, model: Any, series: Any) -> bytes | None:
+        if model is None or series is None:
+            return None
+        with self._session.store.snapshot():
+            fitted = self._catalog.get(model, "grail")
+        return encode(fitted.model.embed(fitted.units(series))[0])
+
+    def knn(self, query: Any, k: Any, model: Any, among: Any = None) -> list[Row]:
+        from tsdb.extension.models.rows import batches, counted
+        from tsdb.mining.shape_search import nearest_by_sink
+        from tsdb.mining.sink import Sink
+
+        k, fitted, wanted = whole(k, "k"), self._catalog.get(model, "grail"), among_ids(among)
+        if query is None:
+            return []
+        units, grail = fitted.units(query), fitted.model
+        if not k:
+            return []
+        collection, sink = fitted.collection, Sink(units, grail.gamma, grail.options.energy)
+        with self._session.searches.begin("grail_knn", collection.name) as entry:
+            ids, ceilings = fitted.ceilings(units)
+            if wanted is not None:
+                kept = ids.searchsorted(collection.ids(wanted))
+                ids, ceilings = ids[kept], ceilings[kept]
+            entry.add({"candidates": len(ids)})
+
+            def read(some: Any) -> Any:
+                return counted(batches(collection, grail.shape, some), entry)
+
+            found = nearest_by_sink(sink, k, ids, ceilings, read, self._session.runner)
+        return list(zip(found.ids.tolist(), found.keys.tolist()))
+
+    def classify(self, model: Any, label_column: Any) -> list[Row]:
+        from tsdb.mining.vector_tasks import fit_classifier, training_rows
+
+        fitted = self._catalog.get(model, "grail")
+        labelled, classes, labels = self._labels(fitted.collection, label_column)
+        unlabelled = np.setdiff1d(fitted.collection.ids(), labelled, assume_unique=True)
+        if not len(unlabelled):
+            return []
+        if not labels:
+            raise DataError(
+                f"every {label_column} in {fitted.collection.name!r} is NULL; label some rows first"
+            )
+        seed = fitted.model.options.seed
+        chosen = training_rows(classes, fitted.dims, seed)
+        vectors = np.concatenate([vectors for _, vectors in fitted.runs(labelled[chosen])])
+        predict = fit_classifier(vectors, classes[chosen], seed, self._session.runner)
+        runs = (zip(ids.tolist(), predict(vectors).tolist()) for ids, vectors in fitted.runs(unlabelled))
+        return [(row_id, labels[found]) for run in runs for row_id, found in run]
+
+    def cluster(self, model: Any, k: Any) -> list[Row]:
+        from tsdb.mining.vector_tasks import spectral_clusters
+
+        k, fitted = whole(k, "k", 1), self._catalog.get(model, "grail")
+        if k > (count := fitted.collection.count()):
+            raise DataError(f"k={k} clusters need at least {k} series, but there are {count}")
+        ids, clusters = spectral_clusters(fitted.runs, k, fitted.model.options.seed, self._session.runner)
+        return list(zip(ids.tolist(), clusters.tolist()))
+
+    def sample(self, model: Any, n: Any) -> list[Row]:
+        from tsdb.mining.vector_tasks import diverse_sample
+
+        n, fitted = whole(n, "n"), self._catalog.get(model, "grail")
+        ids = diverse_sample(
+            fitted.runs, fitted.collection.ids(), n, fitted.model.options.seed, self._session.runner
+        )
+        return list(zip(ids.tolist()))
+
+    def project(self, model: Any) -> list[Row]:
+        from tsdb.mining.vector_tasks import principal_plane
+
+        fitted = self._catalog.get(model, "grail")
+        if not fitted.collection.count():
+            return []
+        ids, points = principal_plane(fitted.runs)
+        return list(zip(ids.tolist(), *points.T.tolist()))
+
+    def _labels(self, collection: Any, column: Any) -> tuple[Any, Any, list[Any]]:
+        """The labelled ids, the class number of each, and each class's label."""
+        names = [known.name for known in collection.columns]
+        if not isinstance(column, str) or column.lower() not in map(str.lower, names):
+            raise ProgrammingError(f"{collection.name!r} has no column {column!r}; it has {names}")
+        name, table = quote_name(column), quote_name(collection.name)
+        rows = self._session.db.execute(
+            f"SELECT id, {name} FROM main.{table} WHERE {name} NOTNULL ORDER BY id"
+        )
+        numbers: dict[Any, int] = {}
+        numbered = ((row_id, numbers.setdefault(label, len(numbers))) for row_id, label in rows)
+        ids, classes = np.fromiter(numbered, np.dtype((np.int64, 2))).T.copy()
+        return ids, classes, list(numbers)

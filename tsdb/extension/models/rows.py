@@ -1,0 +1,55 @@
+"""A collection's rows, and queries against them, in the form that shape mining takes."""
+
+from collections.abc import Iterable, Iterator
+
+from tsdb.errors import DataError
+from tsdb.extension.functions.shapes import check_shapes
+from tsdb.kernels.shapes.correlation import Floats, units
+from tsdb.mining.population import Batch, Ids, block_rows
+from tsdb.search.io_log import Entry
+from tsdb.series import Series
+from tsdb.store.collection import Collection
+from tsdb.store.sweep import sweep
+
+
+def shape_of(collection: Collection, ids: Ids | None = None) -> tuple[int, int] | None:
+    """The one shape of these rows, or None if there are none."""
+    if not (collection.count() if ids is None else len(ids)):
+        return None
+    shortest, longest = collection.lengths(ids)
+    if shortest != longest:
+        raise DataError(
+            f"the rows of {collection.name!r} have lengths from {shortest} to {longest}; "
+            "shapes are compared at one length, which ts_resample(series, n) gives"
+        )
+    return longest, collection.settings.channels
+
+
+def batches(collection: Collection, shape: tuple[int, ...], ids: Ids | None = None) -> Iterator[Batch]:
+    """The rows in order of id. They must have the `shape` of the model or query that they meet."""
+    for block in collection.blocks(ids, _batch_rows(shape)):
+        check_shapes(f"row {block.ids[0]} of {collection.name!r}", block.values.shape[1:], "the model", shape)
+        yield block.ids, block.values
+
+
+def unordered_batches(collection: Collection, shape: tuple[int, ...], ids: Ids | None) -> Iterator[Batch]:
+    """The same rows, in whatever order is quickest. `shape` comes from `shape_of`."""
+    return sweep(collection, shape[0], _batch_rows(shape)) if ids is None else batches(collection, shape, ids)
+
+
+def _batch_rows(shape: tuple[int, ...]) -> int:
+    """A read has a fixed cost, so it takes several blocks, unless the least block is large already."""
+    rows = block_rows(shape)
+    return rows if rows == 8 else 4 * rows
+
+
+def counted(read: Iterable[Batch], entry: Entry) -> Iterator[Batch]:
+    """The same batches, entered in tsdb_io."""
+    for ids, values in read:
+        entry.add({"series_read": len(ids), "bytes_read": values.nbytes})
+        yield ids, values
+
+
+def query_units(query: Series, shape: tuple[int, ...], other: str) -> Floats:
+    check_shapes("the query", query.shape, other, shape)
+    return units(query[None])

@@ -1,0 +1,197 @@
+"""The virtual tables kshape and grail: CREATE fits and stores a model, and SELECT applies it."""
+
+import dataclasses
+import re
+from collections.abc import Iterator
+from typing import Any
+
+import apsw
+import numpy as np
+
+from tsdb.errors import NotSupportedError, OperationalError, ProgrammingError
+from tsdb.extension.arguments import NAME, split_options, unquote
+from tsdb.extension.collections.declaration import check_table_name
+from tsdb.extension.models.catalog import Catalog
+from tsdb.extension.models.options import grail_options, kshape_options
+from tsdb.extension.session import Session
+from tsdb.extension.table_function import Row
+from tsdb.mining.options import GrailOptions, KShapeOptions
+from tsdb.sqltext import quote_name
+from tsdb.store import models
+
+_KINDS: dict[str, Any] = {
+    "kshape": (KShapeOptions, kshape_options, "id INTEGER, cluster INTEGER, distance REAL, shift INTEGER"),
+    "grail": (GrailOptions, grail_options, "id INTEGER, vector BLOB"),
+}
+_SCAN, _BY_ID = range(2)
+
+
+def create_modules(catalog: Catalog) -> None:
+    for kind in _KINDS:
+        module: Any = _Module(catalog, kind)
+        catalog.session.db.create_module(kind, module, use_bestindex_object=True)
+
+
+def create_fitted(session: Session, name: str, collection: str | None, model: Any) -> None:
+    """Make a model that was fitted elsewhere into the table `name`."""
+    from tsdb.extension.models.fitted import save
+
+    with session.db:
+        if models.find(session.db, name):
+            raise OperationalError(f"the model {name!r} already exists")
+        source = session.store.collection(collection)
+        kind = save(session.db, name, source, model, None)
+        options = [f"{key}={value}" for key, value in vars(model.options).items() if value is not None]
+        arguments = ", ".join([quote_name(source.name), *options])
+        session.db.execute(f"CREATE VIRTUAL TABLE main.{quote_name(name)} USING {kind}({arguments})")
+
+
+class _Module:
+    def __init__(self, catalog: Catalog, kind: str) -> None:
+        self.catalog, self.kind = catalog, kind
+
+    def Create(
+        self, db: apsw.Connection, module: str, schema: str, name: str, *arguments: str
+    ) -> tuple[str, Any]:
+        _require_main(schema, name)
+        check_table_name(name)
+        last_rowid = db.last_insert_rowid()
+        if not models.find(db, name):  # Or else create_fitted has just stored it.
+            self._fit(name, arguments)
+        if self.kind == "grail":
+            self.catalog.get(name, self.kind).store_vectors()
+        db.set_last_insert_rowid(last_rowid)
+        return self.Connect(db, module, schema, name)
+
+    def Connect(self, db: apsw.Connection, _: str, schema: str, name: str, *__: str) -> tuple[str, Any]:
+        db.vtab_config(apsw.SQLITE_VTAB_INNOCUOUS)
+        columns = _KINDS[self.kind][2]
+        if self.kind == "grail" and name.lower() not in ("id", "vector"):
+            columns += f", {quote_name(name)} HIDDEN"  # For commands, as in FTS5.
+        return f"CREATE TABLE x({columns})", _Table(self.catalog, self.kind, schema, name)
+
+    def _fit(self, name: str, arguments: tuple[str, ...]) -> None:
+        from tsdb.extension.models.fitted import fit, save
+
+        session = self.catalog.session
+        fields, check, _ = _KINDS[self.kind]
+        known = [field.name for field in dataclasses.fields(fields)]
+        plain, given = split_options(arguments, [*known, "where", "collection"])
+        named = [unquote(token) for token in plain if re.fullmatch(NAME, token)]
+        if len(named) < len(plain) or len(plain) + ("collection" in given) > 1:
+            raise ProgrammingError(
+                f"{self.kind} takes a collection and then name=value options, not {plain[-1]}"
+            )
+        collection = session.store.collection(named[0] if named else given.pop("collection", None))
+        where = given.pop("where", None)
+        options = check(**given)
+        ids = None if where is None else _matching(session.db, collection.name, where)
+        save(session.db, name, collection, fit(session, collection, options, ids), where)
+
+
+def _matching(db: apsw.Connection, collection: str, where: Any) -> Any:
+    import apsw.ext
+
+    if not isinstance(where, str) or not where.strip():
+        raise ProgrammingError(
+            f"where must be an SQL condition in quotes, such as 'patient = 7', not {where!r}"
+        )
+    query = f"SELECT id FROM main.{quote_name(collection)} WHERE (\n{where}\n)"
+    try:
+        parsed = apsw.ext.query_info(db, query)
+    except apsw.SQLError as error:
+        raise ProgrammingError(f"where={where!r} is not a condition on {collection!r}: {error}") from None
+    if parsed.query_remaining or parsed.bindings_count:
+        raise ProgrammingError(f"where must be one SQL condition with no parameters, not {where!r}")
+    return np.unique(np.fromiter((row[0] for row in db.execute(query)), np.int64))
+
+
+def _require_main(schema: str, name: str) -> None:
+    if schema != "main":
+        raise NotSupportedError(f"the model {name!r} is in {schema!r}; models work only in the main database")
+
+
+class _Table:
+    def __init__(self, catalog: Catalog, kind: str, schema: str, name: str) -> None:
+        self._catalog, self._kind, self._schema, self._name = catalog, kind, schema, name
+        self.db = catalog.session.db
+
+    def fitted(self) -> Any:
+        _require_main(self._schema, self._name)
+        return self._catalog.get(self._name, self._kind)
+
+    def BestIndexObject(self, plan: apsw.IndexInfo) -> bool:
+        # Scanning is priced low, so that a join reads the model once and looks the other table up.
+        plan.idxNum, plan.estimatedCost, plan.estimatedRows = _SCAN, 10_000.0, 10_000
+        for term in range(plan.nConstraint):
+            on_id = plan.get_aConstraint_iColumn(term) <= 0 and plan.get_aConstraint_usable(term)
+            if on_id and plan.get_aConstraint_op(term) == apsw.SQLITE_INDEX_CONSTRAINT_EQ:
+                plan.set_aConstraintUsage_argvIndex(term, 1)
+                plan.idxNum, plan.estimatedCost, plan.estimatedRows = _BY_ID, 100.0, 1
+                return True
+        plan.orderByConsumed = plan.nOrderBy == 1 and plan.get_aOrderBy_iColumn(0) <= 0
+        plan.orderByConsumed = plan.orderByConsumed and not plan.get_aOrderBy_desc(0)
+        return True
+
+    def Open(self) -> "_Cursor":
+        return _Cursor(self)
+
+    def UpdateInsertRow(self, _: int | None, values: tuple[Any, ...]) -> int:
+        if values != (None, None, "refresh"):
+            self._refuse()
+        last_rowid = self.db.last_insert_rowid()
+        self.fitted().store_vectors()
+        return last_rowid
+
+    def _refuse(self, *_: Any) -> None:
+        raise ProgrammingError(f"the model {self._name!r} is read-only: its rows follow its collection's")
+
+    UpdateChangeRow = UpdateDeleteRow = _refuse
+
+    def Rename(self, name: str) -> None:
+        _require_main(self._schema, self._name)
+        check_table_name(name)
+        models.rename(self.db, self._name, name)
+
+    def Destroy(self) -> None:
+        _require_main(self._schema, self._name)
+        if entry := models.find(self.db, self._name):
+            models.remove(self.db, entry.key)
+
+    def Disconnect(self) -> None:
+        pass
+
+
+class _Cursor:
+    def __init__(self, table: _Table) -> None:
+        self._table = table
+        self._fitted: Any = None
+        self._rows: Iterator[Row] = iter(())
+        self._row: Any = None
+
+    def Filter(self, plan: int, _: str | None, values: tuple[Any, ...]) -> None:
+        fitted = self._fitted = self._fitted or self._table.fitted()
+        if plan == _SCAN:
+            self._rows = fitted.rows()
+        elif isinstance(row_id := values[0], int):
+            self._rows = fitted.row(row_id)
+        else:  # SQLite tests the constraint again, so its nearest integer will do.
+            self._rows = fitted.row(
+                self._table.db.execute("SELECT ifnull(CAST(? + 0 AS INTEGER), 0)", values).get
+            )
+        self.Next()
+
+    def Next(self) -> None:
+        self._row = next(self._rows, None)
+
+    def Eof(self) -> bool:
+        return self._row is None
+
+    def Column(self, column: int) -> Any:
+        return self._row[max(column, 0)] if column < len(self._row) else None
+
+    def Rowid(self) -> int:
+        return self._row[0]
+
+    def Close(self) -> None:
+        self._rows = iter(())

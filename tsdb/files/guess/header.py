@@ -1,0 +1,172 @@
+"""Where a table's data starts, and under what header, as its first rows show."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+from itertools import takewhile, zip_longest
+
+import numpy as np
+
+from tsdb.files.guess.numbers import (
+    all_whole,
+    has_json_series,
+    has_values,
+    is_number,
+    is_text,
+    is_value,
+    to_float,
+)
+from tsdb.files.tables.table import HEAD_ROWS, Row, Table, matches
+from tsdb.series import Series
+
+NEVER_VALUES = ("", "id", "label", "class", "target", "first_time", "step", "index", "unnamed: 0")
+
+
+def header_and_body(table: Table) -> tuple[Row | None, Sequence[Row]]:
+    head, wanted = table.head, table.has_header
+    start = next((at for at, row in enumerate(head) if _is_data(row, head[at + 1 :])), len(head))
+    if wanted is False or start == len(head):
+        return None, head[start:]
+    first, rest = head[start], head[start + 1 :]
+    for at, row in enumerate(head[:start]):
+        if any(map(is_text, row.cells)) and sum(map(bool, row.cells)) >= max(
+            first.width - 1, min(2, first.width)
+        ):
+            return row, head[at + 1 :]
+    first_line = table.source.options.first_line
+    if wanted or (first.line < first_line if first_line else _is_numbered_header(table, first, rest)):
+        return first, rest
+    return None, head[start:]
+
+
+def whole_header(table: Table, header: Row | None, body: Sequence[Row]) -> tuple[Row | None, Sequence[Row]]:
+    """The header with any further rows of its own, such as units or a MultiIndex's levels, and the data."""
+    source, first_line = table.source, table.source.options.first_line
+    header = header and _grouped(table, header)
+    more: list[Row] = []
+    if first_line is not None:
+        more = [row for row in body if row.line < first_line]
+        if len(more) == len(body):
+            raise source.error(f"--first-line must be among the table's first rows (at most {HEAD_ROWS})")
+    elif header is None:
+        if count := _numeric_levels(table, body):
+            raise source.error(f"this could be the start of a header; {_remedy(body, count)}", body[0].line)
+    elif header.line and _continues_header(table, header, body):  # Parquet's header is line 0.
+        more = [body[0], *takewhile(lambda row: not has_values(row.cells), body[1:-1])]
+        for row in more:
+            source.reject(row.line, "this could be a second row of the header", _remedy(body, len(more)))
+    if header and more:
+        # A name that is missing or repeated takes those below it: x, x, y, y above 0, 1, 0, 1.
+        counts = Counter(header.cells)
+        columns = zip_longest(header.cells, *(row.cells for row in more), fillvalue="")
+        names = [c[0] if c[0] and counts[c[0]] == 1 else " ".join(filter(None, c)) for c in columns]
+        header = Row(header.line, more[-1].ordinal, names)
+    return header, body[len(more) :]
+
+
+def _grouped(table: Table, header: Row) -> Row:
+    """The header, with any merged cells above it that tell its repeated names apart."""
+    names, at = header.cells[: header.width], table.head.index(header)
+    if not at or len(set(names)) == len(names):
+        return header
+    above = table.head[at - 1]
+    groups = [*above.cells, *[""] * len(names)]
+    for column in range(1, len(names)):
+        groups[column] = groups[column] or groups[column - 1]
+    names = [name and f"{group} {name}".strip() for group, name in zip(groups, names)]
+    return Row(above.line, header.ordinal, names) if len(set(names)) == len(names) else header
+
+
+def _remedy(body: Sequence[Row], count: int) -> str:
+    return f"pass --first-line {body[count].line} if so, or --first-line {body[0].line} if it is data"
+
+
+def _continues_header(table: Table, header: Row, body: Sequence[Row]) -> bool:
+    names, below = header.cells[: header.width], [row for row in body[1:] if has_values(row.cells)]
+    if not below or (names[0] == "id" and body[0].cells[0].isdecimal()):  # As in an export.
+        return False
+    cells = body[0].cells
+    if not has_values(cells) and not any(re.search(r"\d[-/:]\d", cell) for cell in cells):  # Units.
+        return any(is_text(cell) and is_value(under) for cell, under in zip(cells, below[0].cells))
+    if table.source.options.time:  # A row of the header has no time, and is rejected for that.
+        return False
+    if 2 * sum(count for count in Counter(filter(None, names)).values() if count > 1) >= len(names):
+        return len(set(zip(names, cells))) == len(names)
+    if _lacks_index(table, names[0], body[0], below):
+        return True
+    stands_out = all_whole(cells) and not any(all_whole(row.cells) for row in below)
+    return "t0" not in names and stands_out and _is_axis(_numbers(body[0]), below)
+
+
+def _numeric_levels(table: Table, body: Sequence[Row]) -> int:
+    """How many of the first rows look like a header of several levels, though all of them are numbers."""
+    if table.has_header is False or table.source.options.time or len(body) < 3:
+        return 0
+    count = len(list(takewhile(lambda row: not row.cells[0], body[:-2])))
+    if count and _lacks_index(table, "", body[0], body[count:]):
+        return count
+    cycles = [_is_cycle(_numbers(row)) for row in body[:20]]
+    return 2 if all_whole(body[0].cells) and cycles[1] and sum(cycles) == 1 else 0
+
+
+def _lacks_index(table: Table, name: str, row: Row, below: Sequence[Row]) -> bool:
+    """Whether the first column names or numbers the rows below, but not this one."""
+    if any(value == "1" or matches([name], value) for value in table.source.options.value):
+        return False
+    first, index = row.cells[0], [other.cells[0] for other in below]
+    if not first:
+        return all(index) and all_whole(index)
+    return first[0].isalpha() and is_text(first) and all(cell[:1].isdecimal() for cell in index)
+
+
+def _is_data(row: Row, below: Sequence[Row]) -> bool:
+    """Whether a row has values, and is not a title such as `Exported,2024`."""
+    numbers, texts = sum(map(is_value, row.cells)), sum(map(is_text, row.cells))
+    if any(has_json_series([cell]) for cell in row.cells):
+        return True
+    return numbers > 0 and (not texts or numbers > 1 or row.width >= max((r.width for r in below), default=0))
+
+
+def _is_numbered_header(table: Table, row: Row, below: Sequence[Row]) -> bool:
+    """Whether a row of numbers names the columns, as in `label,0,1,2` or pandas' `0,1,2`."""
+    cells, below = row.cells[: row.width], [other for other in below if other.cells != row.cells]
+    if cells[0].lower() in NEVER_VALUES or cells[-1].lower() in NEVER_VALUES:
+        others = {cell.lower() for other in below for cell in (other.cells[0], other.cells[-1])}
+        if {cells[0].lower(), cells[-1].lower()} & (set(NEVER_VALUES[1:]) - others):
+            return True
+    numbers = _numbers(row)
+    counts = len(numbers) > 2 and all_whole(cells) and numbers[0] >= 0 and set(np.diff(numbers)) == {1}
+    if counts and below and (not cells[0] or not any(all_whole(other.cells) for other in below)):
+        table.source.notes.append(f"took {table.source.place(row.line)} as the header; --no-header loads it")
+        return True
+    if below and ((counts and len(numbers) >= 10) or _is_axis(numbers, below)):
+        raise table.source.error("this could be a header or a series; pass --header or --no-header", row.line)
+    return False
+
+
+@np.errstate(all="ignore")
+def _is_axis(numbers: Series, below: Sequence[Row]) -> bool:
+    """Whether a row runs as years, hours or wavelengths do, in a way that none below it does."""
+
+    def is_even(row: Series) -> bool:
+        steps = np.diff(row)
+        return len(row) > 2 and steps[0] != 0 and np.allclose(steps, steps[0], atol=0)
+
+    def is_monotonic(row: Series) -> bool:
+        return len(row) >= 8 and abs(np.sign(np.diff(row)).sum()) == len(row) - 1
+
+    def is_years(row: Series) -> bool:
+        return len(set(row)) > 1 and set(row) <= set(range(1800, 2101))
+
+    tests = (test for test in (is_even, is_monotonic, is_years, _is_cycle) if test(numbers))
+    return any(not any(test(_numbers(row)) for row in below) for test in tests)
+
+
+def _is_cycle(row: Series) -> bool:
+    """Such as 1, 2, 3, 1, 2, 3."""
+    period = len(set(row))
+    return 2 < period < len(row) and np.array_equal(row, row[0] + np.arange(len(row)) % period)
+
+
+def _numbers(row: Row) -> Series:
+    return np.array([to_float(cell) for cell in row.cells if is_number(cell)])

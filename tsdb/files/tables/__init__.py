@@ -1,0 +1,1 @@
+"""Series from a table's rows, whatever kind of file holds it."""

@@ -1,0 +1,1 @@
+"""All contact with numba's and LLVM's insides: compiling, caching, vectors, pointers and callbacks."""

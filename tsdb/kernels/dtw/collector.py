@@ -1,0 +1,86 @@
+"""The best matches so far and the threshold that they set, shared by a search's threads."""
+
+from tsdb.kernels.compiler.jit import routine
+from tsdb.kernels.compiler.memory import Doubles, Ints, Struct, atomic_swap, struct
+
+
+@struct
+class Collector(Struct):
+    """For rows, a heap of the best `k`, worst first. A range search is the case where all fit.
+
+    For windows, where starts closer than `spacing` conflict, the k-th greedy match so far is no
+    sound threshold: a later match can knock out two earlier ones. The worst of any k windows so far
+    apart that no window conflicts with two of them is, so those are kept, worst first.
+    """
+
+    threshold: float  # Only ever falls, so a stale read is harmless.
+    k: int
+    count: int
+    spacing: int
+    distances: Doubles
+    ids: Ints
+    starts: Ints
+    lock: int
+
+
+@routine(forceinline=True)
+def _worse_than(best: Collector, at: int, distance: float, row: int, start: int) -> bool:
+    if best.distances[at] != distance:
+        return best.distances[at] > distance
+    return best.ids[at] > row or (best.ids[at] == row and best.starts[at] > start)
+
+
+@routine(forceinline=True)
+def _put(best: Collector, at: int, distance: float, row: int, start: int) -> None:
+    best.distances[at], best.ids[at], best.starts[at] = distance, row, start
+
+
+@routine(forceinline=True)
+def _move(best: Collector, target: int, source: int) -> None:
+    _put(best, target, best.distances[source], best.ids[source], best.starts[source])
+
+
+@routine
+def _rival(best: Collector, row: int, start: int) -> int:
+    """The kept window that is too close to this one: -1 for none, -2 for several."""
+    rival = -1
+    for at in range(best.count):
+        if best.ids[at] == row and abs(best.starts[at] - start) < 2 * best.spacing - 1:
+            rival = at if rival == -1 else -2
+    return rival
+
+
+@routine
+def offer(best: Collector, distance: float, row: int, start: int) -> bool:
+    """Consider a match at its exact distance, and say whether it can still be in the answer."""
+    while atomic_swap(best, "lock", 1):
+        pass
+    full = best.count == best.k > 0
+    # With start - 1, the worst window itself is wanted when it is offered again.
+    wanted = _worse_than(best, 0, distance, row, start - 1) if full else distance <= best.threshold
+    if wanted and best.k:
+        at = _rival(best, row, start) if best.spacing else -1
+        if at == -1 and not full:
+            at = best.count
+            best.count += 1
+            while at and not _worse_than(best, (at - 1) // 2, distance, row, start):
+                _move(best, at, (at - 1) // 2)
+                at = (at - 1) // 2
+            _put(best, at, distance, row, start)
+        elif at == -1 or (at >= 0 and _worse_than(best, at, distance, row, start)):
+            at = at if at >= 0 else 0
+            while 2 * at + 1 < best.count:
+                child, other = 2 * at + 1, 2 * at + 2
+                if other < best.count and _worse_than(
+                    best, other, best.distances[child], best.ids[child], best.starts[child]
+                ):
+                    child = other
+                if not _worse_than(best, child, distance, row, start):
+                    break
+                _move(best, at, child)
+                at = child
+            _put(best, at, distance, row, start)
+        if best.count == best.k:
+            best.threshold = best.distances[0]
+    atomic_swap(best, "lock", 0)
+    return wanted

@@ -1,0 +1,1 @@
+"""The arithmetic of angle-based outliers."""

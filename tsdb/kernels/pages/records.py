@@ -1,0 +1,31 @@
+"""Bulk reads of records, given their addresses."""
+
+from typing import Any
+
+import numpy as np
+
+from tsdb.kernels.compiler.jit import kernel
+from tsdb.kernels.compiler.memory import address, copy_bytes, offset, pointer, prefetch
+from tsdb.kernels.compiler.vectors import minimum
+
+_AHEAD = 4
+
+
+@kernel(_nrt=False)
+def copy_records(records: Any, sources: Any, ids: Any, length: int, rows: Any, target: Any) -> bool:
+    """Copy each record's values to a row of bytes. False if one has another id or length than expected."""
+    size = target.shape[1]
+    for at in range(len(records)):
+        prefetch(records[minimum(at + _AHEAD, len(records) - 1)], minimum(size + 64, 4096))
+        header = pointer(records[at], np.int64)
+        if header[0] != ids[at] or header[1] != length:
+            return False
+        copy_bytes(address(offset(target, rows[at] * size)), sources[at], size)
+    return True
+
+
+@kernel(_nrt=False)
+def read_headers(records: Any, ids: Any, lengths: Any) -> None:
+    for at in range(len(records)):
+        header = pointer(records[at], np.int64)
+        ids[at], lengths[at] = header[0], header[1]

@@ -1,0 +1,1 @@
+"""Cross-correlation, for SBD, k-Shape and GRAIL."""

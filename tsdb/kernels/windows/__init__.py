@@ -1,0 +1,1 @@
+"""The search among the windows of a recording."""

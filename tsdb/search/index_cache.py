@@ -1,0 +1,236 @@
+"""The parts of a collection's R-tree and page list that searches have needed, kept until they change."""
+
+from typing import Any, NamedTuple
+
+import apsw
+import numpy as np
+from numpy.typing import NDArray
+
+from tsdb.kernels.compiler.memory import address_of
+from tsdb.kernels.knn.index_view import LEAF, UNREAD, VALUES_PER_PAGE, Catalog, Page
+from tsdb.kernels.knn.page_order import CELL_LANES
+from tsdb.kernels.pages.format import OUTLINE_BYTES, PAGE_BLOCKS, PAGE_ROWS, TREE_DIMENSIONS
+from tsdb.sqltext import BUILT_IN
+from tsdb.store import runs
+from tsdb.store.collection import Collection, Ids, StoredPage
+from tsdb.store.packer import Draft, by_class, draft_pages, pack_page
+from tsdb.store.schema import BUFFERED, RECORDING
+from tsdb.store.sidecar.addresses import Pin
+
+# A node of SQLite's rtree is a big-endian u16 depth (in the root only), a u16 count, and these cells.
+_CELL = np.dtype([("child", ">i8"), ("box", ">f4", 2 * TREE_DIMENSIONS)])
+_ROOT_NODE = 1
+_SPARE_PAGES = 16
+
+
+class Selection(NamedTuple):
+    """The candidates of one search."""
+
+    rows: int  # How many lie in pages.
+    listed: Ids  # Pages that are visited without asking the tree.
+    live: NDArray[np.uint32]
+    use_tree: bool
+    recordings: Ids
+
+
+def index_of(collection: Collection) -> "Index":
+    """The collection's index, as of the snapshot that the caller holds."""
+    stamp, index = collection.stamp(), collection.search_index
+    if index is None or index.stamp != stamp:
+        collection.search_index = None  # Until it is whole again.
+        drafts = _draft_buffer(collection)
+        if index is None or index.stamp[0] != stamp[0] or not index.has_room(drafts):
+            index = Index(collection, drafts)
+        elif index.stamp[1] != stamp[1]:
+            index.reload_deletions()
+        index.take_buffer(drafts)
+        index.stamp, collection.search_index = stamp, index
+    return index
+
+
+def _draft_buffer(collection: Collection) -> list[Draft]:
+    sources = runs.buffered(collection)
+    classes = by_class(sources) if sources else ()
+    return [draft for least, alike in classes for draft in draft_pages(collection, least, alike)]
+
+
+class Index:
+    """Pages are numbered in the order read, after some room for those packed from the write buffer."""
+
+    def __init__(self, collection: Collection, drafts: list[Draft]) -> None:
+        self.collection = collection
+        self.stamp: tuple[int, int, int | None] = (0, 0, None)
+        self.crew: Any = None  # Working memory, which nearest.py sizes for this index.
+        self.selected: Selection | None = None  # The one that `catalog` points to.
+        self._db, self._tables = collection.db, collection.tables
+        self._runs = runs.list_runs(collection)
+        shapes = {shape for run in self._runs for shape in runs.shapes_of(collection, run)}
+        ordered = sorted(shapes | {draft.layout[:2] for draft in drafts}, key=lambda shape: shape[::-1])
+        self._shape_numbers = {shape: number for number, shape in enumerate(ordered)}
+        self.longest = max((length for _, length in ordered), default=0)
+        self.stored_count = sum(run.pages for run in self._runs)
+        self._spare = len(drafts) + _SPARE_PAGES
+        self.capacity = self._spare + self.stored_count
+        self._numbers: dict[int, int] = {}
+        self._stored: list[StoredPage] = []
+
+        cells = 2 * self.stored_count + 1  # Every node but the root has several children.
+        self._cell_count, self._nodes, self._heights = 1, {0: _ROOT_NODE}, {0: -1}
+        self._seen: tuple[set[int], set[int]] = set(), set()  # The pages and nodes that cells name.
+        self._pages = np.zeros(self.capacity, np.dtype(Page))
+        self._live = np.zeros((self.capacity, PAGE_BLOCKS), np.uint32)
+        self._outlines = np.zeros((self.capacity, collection.settings.channels * OUTLINE_BYTES), np.uint8)
+        self._boxes = np.zeros((2 * TREE_DIMENSIONS, cells + CELL_LANES), np.float32)
+        self._child_count, self._first_child = np.full(cells, UNREAD, np.int64), np.zeros(cells, np.int64)
+        self.catalog = Catalog(
+            shape_count=len(ordered), page_count=self.stored_count, cell_pitch=cells + CELL_LANES
+        )
+        self.catalog.point(
+            shapes=np.array([collection.layout(*shape) for shape in ordered], np.int64), pages=self._pages,
+            outlines=self._outlines, boxes=self._boxes, child_count=self._child_count,
+            first_child=self._first_child,
+        )  # fmt: skip
+
+    # The write buffer and deletions
+
+    def has_room(self, drafts: list[Draft]) -> bool:
+        return len(drafts) <= self._spare and all(draft.layout[:2] in self._shape_numbers for draft in drafts)
+
+    def take_buffer(self, drafts: list[Draft]) -> None:
+        self._resident = [pack_page(self.collection, draft) for draft in drafts]
+        ids, places = [np.empty(0, np.int64)], [np.empty(0, np.int64)]
+        for number, ((layout, sources), page) in enumerate(zip(drafts, self._resident)):
+            rows = len(sources.ids)
+            self._pages[number] = 0, rows, self._shape_numbers[layout[:2]], address_of(page.data)
+            self._live[number], self._outlines[number] = (
+                np.frombuffer(runs.live_mask(rows), "<u4"),
+                page.outline,
+            )
+            ids.append(sources.ids)
+            places.append(number * PAGE_ROWS + np.arange(rows))
+        order = np.argsort(all_ids := np.concatenate(ids))
+        self._buffered_ids, self._buffered_places = all_ids[order], np.concatenate(places)[order]
+        recordings = self._db.execute(
+            f"SELECT id FROM {self._tables.rows} WHERE tsdb_place = {RECORDING}"
+        ).fetchall()
+        self.everything = Selection(
+            sum(run.live for run in self._runs) + len(order), np.arange(len(drafts)), self._live,
+            self.stored_count > 0, np.sort(np.array(recordings, np.int64).ravel()),
+        )  # fmt: skip
+
+    def reload_deletions(self) -> None:
+        earlier, self._runs = self._runs, runs.list_runs(self.collection)
+        # A rollback can bring rows back, so a run that had deletions is read again too.
+        changed = [
+            run[:2] for run, before in zip(self._runs, earlier) if min(run.live, before.live) < run.rows
+        ]
+        masks: Any = self._db.executemany(
+            f"SELECT key, live FROM {self._tables.pages} WHERE key >= ? AND key < ?", changed
+        )
+        if known := [(self._numbers[key], live) for key, live in masks if key in self._numbers]:
+            numbers, lives = zip(*known)
+            self._live[list(numbers)] = self._rows_of(lives, self._live)
+
+    # Reading on demand
+
+    def _rows_of(self, blobs: Any, like: NDArray[Any]) -> NDArray[Any]:
+        if set(map(type, blobs)) != {bytes} or set(map(len, blobs)) != {like[0].nbytes}:
+            raise self.collection.damaged("a page's entry has the wrong size")
+        return np.frombuffer(b"".join(blobs), like.dtype).reshape(len(blobs), -1)
+
+    def _read_pages(self, clause: str, *values: Any) -> None:
+        rows: Any = self._db.execute(f"SELECT * FROM {self._tables.pages} {clause}", values)
+        if not (new := [row for row in rows if row[0] not in self._numbers]):
+            return
+        keys, spans, lengths, counts, lives, outlines, checksums = zip(*new)
+        first = self._spare + len(self._stored)
+        shapes = [self._shape_numbers.get(shape) for shape in zip(spans, lengths)]
+        if None in shapes or first + len(new) > self.capacity:
+            raise self.collection.damaged("its pages and its runs disagree")
+        stored = list(map(self.collection.stored_page, keys, spans, lengths, counts, checksums))
+        added = slice(first, first + len(new))
+        self._pages[added] = [(key, count, shape, 0) for key, count, shape in zip(keys, counts, shapes)]
+        self._live[added], self._outlines[added] = (
+            self._rows_of(lives, self._live),
+            self._rows_of(outlines, self._outlines),
+        )
+        if any(int.from_bytes(live, "little") >> count for live, count in zip(lives, counts)):
+            raise self.collection.damaged("a page lists more rows than it has")
+        self._stored += stored
+        self._numbers.update(zip(keys, range(first, added.stop)))
+
+    def _page_numbers(self, keys: list[int]) -> list[int]:
+        if unknown := [key for key in keys if key not in self._numbers]:
+            self._read_pages(f"WHERE key IN {BUILT_IN}.carray(?)", apsw.carray(np.array(unknown, np.int64)))
+        try:
+            return [self._numbers[key] for key in keys]
+        except KeyError as error:
+            raise self.collection.damaged(f"page {error} is not listed") from None
+
+    def read_node(self, cell: int) -> None:
+        """Fill in the children of a cell, from its node in the rtree's own table."""
+        number = self._nodes[cell]
+        node = (
+            self._db.execute(f"SELECT data FROM {self._tables.tree}_node WHERE nodeno = ?", (number,)).get
+            or b""
+        )
+        count = int.from_bytes(node[2:4])
+        first = self._cell_count
+        if not 4 < 4 + count * _CELL.itemsize <= len(node) or first + count > len(self._child_count):
+            raise self.collection.damaged(f"node {number} of its R-tree is malformed")
+        cells, added = np.frombuffer(node, _CELL, count, 4), slice(first, first + count)
+        height = self._heights[cell] if cell else int.from_bytes(node[:2])
+        # A plan has room for each page once, and for as many nodes.
+        children, seen = set(cells["child"].tolist()), self._seen[height > 0]
+        if len(children - seen) < count or len(seen) + count > self.stored_count:
+            raise self.collection.damaged(f"node {number} of its R-tree repeats an entry")
+        self._boxes[:, added] = cells["box"].T
+        if height:
+            self._nodes.update(zip(range(first, added.stop), cells["child"].tolist()))
+            self._heights.update(dict.fromkeys(range(first, added.stop), height - 1))
+        else:
+            self._first_child[added], self._child_count[added] = (
+                self._page_numbers(cells["child"].tolist()),
+                LEAF,
+            )
+        self._cell_count += count
+        self._first_child[cell], self._child_count[cell] = first, count
+        seen |= children
+
+    def read_whole_tree(self) -> None:
+        """For threads other than the caller's, which cannot ask SQLite for a node."""
+        while self.stored_count and len(
+            unread := np.flatnonzero(self._child_count[: self._cell_count] == UNREAD)
+        ):
+            for cell in unread.tolist():
+                self.read_node(cell)
+
+    def fetch(self, pin: Pin, request: int) -> int:
+        number, value = divmod(request, VALUES_PER_PAGE)
+        return pin.verify(*self._stored[number - self._spare].value(value))
+
+    # Choosing candidates
+
+    def select(self, ids: Ids, places: Ids) -> Selection:
+        """Only the rows with these ids, which lie at these places."""
+        keys, slots = np.divmod(np.sort(places[places > RECORDING]), PAGE_ROWS)
+        distinct, counts = np.unique(keys, return_counts=True)
+        numbers = np.array(self._page_numbers(distinct.tolist()), np.int64)
+        at = np.searchsorted(self._buffered_ids, ids[places == BUFFERED])
+        if len(at) and at.max() == len(self._buffered_ids):
+            raise self.collection.damaged("a row is not in the write buffer")
+        buffered = self._buffered_places[at]
+        chosen = np.concatenate([numbers.repeat(counts) * PAGE_ROWS + slots, buffered])
+        live = np.zeros_like(self._live)
+        np.add.at(live.reshape(-1), chosen >> 5, (1 << (chosen & 31)).astype(np.uint32))  # No bit repeats.
+        live &= self._live
+        listed = np.concatenate([self.everything.listed, numbers])
+        return Selection(len(chosen), listed, live, False, np.sort(ids[places == RECORDING]))
+
+    def without_tree(self) -> Selection:
+        if len(self._stored) < self.stored_count:
+            self._read_pages("")
+        stored = self._spare + np.argsort(self._pages["key"][self._spare :])
+        return self.everything._replace(
+            listed=np.concatenate([self.everything.listed, stored]), use_tree=False
+        )

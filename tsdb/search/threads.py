@@ -1,0 +1,70 @@
+"""Runs one kernel on several threads, so that it can be stopped and never outlives its memory."""
+
+from collections.abc import Callable, Sequence
+from concurrent.futures import CancelledError, Future
+from typing import Any
+
+from tsdb.bands import Band
+from tsdb.errors import DataError
+from tsdb.kernels.dtw.refine import Refiner, Tally
+from tsdb.runner import Runner, finish
+from tsdb.series import Series
+from tsdb.store.definition import Settings
+
+MAX_QUERY_VALUES = 1 << 21  # Each costs a thread about 600 bytes of working memory.
+
+_TALLIED = tuple(Tally.kind.fields)
+
+
+def check_query(query: Series, settings: Settings, what: str = "the query") -> None:
+    settings.check_channels(query.shape, what)
+    if query.size > MAX_QUERY_VALUES:
+        raise DataError(f"{what} has {query.size} values, past the limit of {MAX_QUERY_VALUES} for a search")
+
+
+class Brake:
+    """What kernels poll. Other threads than the caller's stop once `pull` has been called."""
+
+    def __init__(self, runner: Runner) -> None:
+        self._pulled = False
+        # A kernel holds only their id(), so the bound methods must stay alive here.
+        self.for_caller, self.for_others = runner.poll, self._check
+
+    def _check(self, _: int) -> None:
+        if self._pulled:
+            raise CancelledError
+
+    def pull(self) -> None:
+        self._pulled = True
+
+    def release(self) -> None:
+        self._pulled = False
+
+
+def run_together(runner: Runner, brake: Brake, jobs: Sequence[Callable[[], Any]]) -> None:
+    """Run the first job on this thread and the rest on others. The first could do all the work alone."""
+    others: list[Future[Any]] = []
+    try:
+        others += filter(None, map(runner.offer, jobs[1:]))
+        jobs[0]()
+        for other in others:
+            if not other.cancel():  # One that has not begun has nothing left to do.
+                runner.result(other)
+    finally:
+        brake.pull()
+        finish(others)
+
+
+def prepare(
+    refiner: Refiner, settings: Settings, band: Band, itemsize: int, poll: Callable[..., Any]
+) -> None:
+    """Ready a thread's refiner for a new search, whatever the last one left in it."""
+    probe, pacer = refiner.target("probe"), refiner.target("pacer")
+    probe.mode, (probe.radius, probe.share, probe.slope) = settings.mode, band
+    refiner.target("narrower").itemsize, pacer.poll, pacer.spent = itemsize, id(poll), 0
+    memoryview(refiner.target("tally")).cast("B")[:] = bytes(8 * len(_TALLIED))
+
+
+def tally_of(refiners: Sequence[Refiner]) -> dict[str, int]:
+    counts = (memoryview(refiner.target("tally")).cast("B").cast("q") for refiner in refiners)
+    return dict(zip(_TALLIED, map(sum, zip(*counts))))
