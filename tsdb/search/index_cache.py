@@ -64,9 +64,9 @@ class Index:
         self.selected: Selection | None = None  # The one that `catalog` points to.
         self._db, self._tables = collection.db, collection.tables
         self._runs = runs.list_runs(collection)
-        shapes = {shape for run in self._runs for shape in runs.shapes_of(collection, run)}
-        ordered = sorted(shapes | {draft.layout[:2] for draft in drafts}, key=lambda shape: shape[::-1])
-        self._shape_numbers = {shape: number for number, shape in enumerate(ordered)}
+        layouts = {lengths for run in self._runs for lengths in runs.shapes_of(collection, run)}
+        ordered = sorted(layouts | {draft.layout[:2] for draft in drafts}, key=lambda lengths: lengths[::-1])
+        self._layout_numbers = {lengths: number for number, lengths in enumerate(ordered)}
         self.longest = max((length for _, length in ordered), default=0)
         self.stored_count = sum(run.pages for run in self._runs)
         self._spare = len(drafts) + _SPARE_PAGES
@@ -83,25 +83,27 @@ class Index:
         self._boxes = np.zeros((2 * TREE_DIMENSIONS, cells + CELL_LANES), np.float32)
         self._child_count, self._first_child = np.full(cells, UNREAD, np.int64), np.zeros(cells, np.int64)
         self.catalog = Catalog(
-            shape_count=len(ordered), page_count=self.stored_count, cell_pitch=cells + CELL_LANES
+            layout_count=len(ordered), page_count=self.stored_count, cell_pitch=cells + CELL_LANES
         )
         self.catalog.point(
-            shapes=np.array([collection.layout(*shape) for shape in ordered], np.int64), pages=self._pages,
-            outlines=self._outlines, boxes=self._boxes, child_count=self._child_count,
+            layouts=np.array([collection.layout(*lengths) for lengths in ordered], np.int64),
+            pages=self._pages, outlines=self._outlines, boxes=self._boxes, child_count=self._child_count,
             first_child=self._first_child,
         )  # fmt: skip
 
     # The write buffer and deletions
 
     def has_room(self, drafts: list[Draft]) -> bool:
-        return len(drafts) <= self._spare and all(draft.layout[:2] in self._shape_numbers for draft in drafts)
+        return len(drafts) <= self._spare and all(
+            draft.layout[:2] in self._layout_numbers for draft in drafts
+        )
 
     def take_buffer(self, drafts: list[Draft]) -> None:
         self._resident = [pack_page(self.collection, draft) for draft in drafts]
         ids, places = [np.empty(0, np.int64)], [np.empty(0, np.int64)]
         for number, ((layout, sources), page) in enumerate(zip(drafts, self._resident)):
             rows = len(sources.ids)
-            self._pages[number] = 0, rows, self._shape_numbers[layout[:2]], address_of(page.data)
+            self._pages[number] = 0, rows, self._layout_numbers[layout[:2]], address_of(page.data)
             self._live[number], self._outlines[number] = (
                 np.frombuffer(runs.live_mask(rows), "<u4"),
                 page.outline,
@@ -144,12 +146,12 @@ class Index:
             return
         keys, spans, lengths, counts, lives, outlines, checksums = zip(*new)
         first = self._spare + len(self._stored)
-        shapes = [self._shape_numbers.get(shape) for shape in zip(spans, lengths)]
-        if None in shapes or first + len(new) > self.capacity:
+        layouts = [self._layout_numbers.get(pair) for pair in zip(spans, lengths)]
+        if None in layouts or first + len(new) > self.capacity:
             raise self.collection.damaged("its pages and its runs disagree")
         stored = list(map(self.collection.stored_page, keys, spans, lengths, counts, checksums))
         added = slice(first, first + len(new))
-        self._pages[added] = [(key, count, shape, 0) for key, count, shape in zip(keys, counts, shapes)]
+        self._pages[added] = [(key, count, layout, 0) for key, count, layout in zip(keys, counts, layouts)]
         self._live[added], self._outlines[added] = (
             self._rows_of(lives, self._live),
             self._rows_of(outlines, self._outlines),

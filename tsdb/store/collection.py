@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from tsdb import series
 from tsdb.errors import DatabaseError, DataError
-from tsdb.kernels.pages.format import PAGE_ROWS, Layout, layout_of
+from tsdb.kernels.pages.format import PAGE_ROWS, PageSizes, layout_of
 from tsdb.series import Series
 from tsdb.sqltext import BUILT_IN
 from tsdb.store import definition
@@ -43,7 +43,7 @@ class StoredPage(NamedTuple):
 
     key: int
     rows: int
-    layout: Layout
+    layout: PageSizes
     checksums: bytes  # Of each value, of the outline, and last the seal.
 
     def value(self, number: int) -> tuple[int, int, int]:
@@ -204,7 +204,7 @@ class Collection:
         shape = _SEALED.pack(span, length, rows, settings.channels, settings.itemsize, settings.mode)
         return checksums + checksum(key, shape + checksums).to_bytes(8, "little")
 
-    def layout(self, span: int, length: int) -> Layout:
+    def layout(self, span: int, length: int) -> PageSizes:
         # A class of lengths reaches a little past its least.
         if not (type(span) is type(length) is int and 0 < span <= length <= 2 * MOST_PAGED_VALUES):
             raise self.damaged("a page has an impossible shape")

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from tsdb.kernels.pages.format import BLOCK_ROWS, OUTLINE_BYTES, PAGE_ROWS, TREE_DIMENSIONS, Layout
+from tsdb.kernels.pages.format import BLOCK_ROWS, OUTLINE_BYTES, PAGE_ROWS, TREE_DIMENSIONS, PageSizes
 from tsdb.series import Series
 from tsdb.store.collection import Collection, Ids
 
@@ -37,7 +37,7 @@ class Sources(NamedTuple):
 class Draft(NamedTuple):
     """The rows of a page that is yet to be packed."""
 
-    layout: Layout
+    layout: PageSizes
     sources: Sources
 
 

@@ -17,7 +17,7 @@ from tsdb.kernels.compiler.memory import (
     pointer,
     struct,
 )
-from tsdb.kernels.knn.query_summary import Shape
+from tsdb.kernels.knn.query_summary import PageLayout
 from tsdb.kernels.pages.format import (
     ADDRESS_BITS,
     BLOCK_ROWS,
@@ -36,14 +36,14 @@ _PATIENCE = 20_000
 class Page(Struct):
     key: int
     rows: int
-    shape: int
+    layout: int
     resident: int  # For a page of the write buffer, the address of its values, end to end.
 
 
 @struct
 class Catalog(Struct):
-    shapes: Shape
-    shape_count: int
+    layouts: PageLayout
+    layout_count: int
     pages: Page
     page_count: int
     live: Masks  # Which rows of each block are candidates.
@@ -81,11 +81,11 @@ def known_address(catalog: Catalog, index: int, value: int) -> int:
     """Where one of a page's values lies, or 0 if it has not been fetched yet. Value 0 is the summary."""
     page = catalog.pages[index]
     if page.resident:
-        shape = catalog.shapes[page.shape]
+        layout = catalog.layouts[page.layout]
         raw = (
             SUMMARY_PADDING
-            + block_count(page) * shape.block_bytes
-            + (value - 1) * shape.per_value * shape.stride
+            + block_count(page) * layout.block_bytes
+            + (value - 1) * layout.per_value * layout.stride
         )
         return page.resident + (raw if value else 0)
     key = page.key + value

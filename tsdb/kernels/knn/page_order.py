@@ -76,15 +76,15 @@ def open_rows(catalog: Catalog, plan: Plan, page: int, masks: Masks) -> int:
 
 @routine
 def walk_tree(
-    catalog: Catalog, plan: Plan, sketch: Sketch, shape: int, limit: float, dive: bool, tally: Tally
+    catalog: Catalog, plan: Plan, sketch: Sketch, layout: int, limit: float, dive: bool, tally: Tally
 ) -> int:
-    """Gather the pages of one shape within the squared MINDIST `limit`, and count them.
+    """Gather the pages of one layout within the squared MINDIST `limit`, and count them.
 
     A `dive` follows only the child with the nearest centre, to find a first threshold cheaply.
     """
     reached = 0
     for at in range(catalog.listed_count):
-        if catalog.pages[catalog.listed[at]].shape == shape:
+        if catalog.pages[catalog.listed[at]].layout == layout:
             plan.reached[reached] = catalog.listed[at]
             reached += 1
     remoteness = local(CELL_LANES, np.float64)
@@ -115,7 +115,7 @@ def walk_tree(
                 cell = start + lowest_bit(within)
                 within &= within - 1
                 if catalog.child_count[cell] == LEAF:
-                    if catalog.pages[catalog.first_child[cell]].shape == shape:
+                    if catalog.pages[catalog.first_child[cell]].layout == layout:
                         plan.reached[reached] = catalog.first_child[cell]
                         reached += 1
                 elif not dive:

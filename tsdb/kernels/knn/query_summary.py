@@ -1,4 +1,4 @@
-"""A sketch: a probe reduced to the segments of one shape of page, and put on each page's own scale."""
+"""A sketch: a probe reduced to the segments of one layout of page, and put on each page's own scale."""
 
 import math
 
@@ -30,7 +30,7 @@ from tsdb.kernels.pages.format import (
     FINE_SEGMENTS,
     TREE_DIMENSIONS,
     TREE_LIMIT,
-    Layout,
+    PageSizes,
     segment_width,
     tree_segment,
 )
@@ -56,16 +56,16 @@ _tree_segment = routine(tree_segment)
 
 
 @struct
-class Shape(Struct):
-    """A `Layout`, as kernels read it."""
+class PageLayout(Struct):
+    """A `PageSizes`, as kernels read it."""
 
-    __annotations__ = dict.fromkeys(Layout._fields, int)
+    __annotations__ = dict.fromkeys(PageSizes._fields, int)
 
 
 @struct
 class Sketch(Struct):
     probe: Probe
-    shape: Shape
+    layout: PageLayout
     levels: Doubles
     nudges: Doubles
     query_width: int
@@ -112,14 +112,14 @@ def _stretched_mean(probe: Probe, channel: int, start: int, stop: int) -> float:
 
 
 @routine(apart=True)
-def aim_sketch(sketch: Sketch, shape: Shape) -> None:
-    """Prepare the probe and its sketch for pages of one shape."""
+def aim_sketch(sketch: Sketch, layout: PageLayout) -> None:
+    """Prepare the probe and its sketch for pages of one layout."""
     probe = sketch.probe
-    if probe.span == shape.span and probe.length == shape.length:
+    if probe.span == layout.span and probe.length == layout.length:
         return
-    aim(probe, shape.span, shape.length)
-    sketch.shape = shape
-    channels, width, segments = probe.channels, shape.width, shape.segments
+    aim(probe, layout.span, layout.length)
+    sketch.layout = layout
+    channels, width, segments = probe.channels, layout.width, layout.segments
     query_width = sketch.query_width = _segment_width(probe.size)
     sketch.query_segments = probe.size // query_width
     sketch.first_middle = (END_POINTS + query_width - 1) // query_width
@@ -135,7 +135,7 @@ def aim_sketch(sketch: Sketch, shape: Shape) -> None:
         lower, upper = offset(probe.lower, channel), offset(probe.upper, channel)
         for part in range(segments):
             start, stop = part * width, (part + 1) * width
-            end = stop if part < segments - 1 else shape.length
+            end = stop if part < segments - 1 else layout.length
             at = offset(levels, part)
             at[LOWER], at[LEAST_LOWER], at[MOST_LOWER] = describe(lower, channels, start, stop, end)
             at[UPPER], at[LEAST_UPPER], at[MOST_UPPER] = describe(upper, channels, start, stop, end)
@@ -145,14 +145,14 @@ def aim_sketch(sketch: Sketch, shape: Shape) -> None:
             levels[QUERY_CEILING + part] = levels[QUERY_FLOOR + part] = mean
         for point in range(probe.corners * END_POINTS):
             back = point - END_POINTS
-            i, j = (point, point) if back < 0 else (probe.size - 1 - back, shape.length - 1 - back)
+            i, j = (point, point) if back < 0 else (probe.size - 1 - back, layout.length - 1 - back)
             at = offset(levels, point)
             at[END_CEILING] = at[END_FLOOR] = probe.centred[i * channels + channel]
             at[END_LOWER], at[END_UPPER] = lower[j * channels], upper[j * channels]
         for part in range(COARSE_SEGMENTS):
             low, high, mean = -math.inf, math.inf, 0.0
-            if part < shape.coarse_segments:
-                start, stop = part * shape.coarse_width, (part + 1) * shape.coarse_width
+            if part < layout.coarse_segments:
+                start, stop = part * layout.coarse_width, (part + 1) * layout.coarse_width
                 low, high = (
                     describe(lower, channels, start, stop, stop)[0],
                     describe(upper, channels, start, stop, stop)[0],
@@ -162,7 +162,7 @@ def aim_sketch(sketch: Sketch, shape: Shape) -> None:
             at[COARSE_LOWER], at[COARSE_UPPER], at[COARSE_QUERY] = low, high, mean
 
     for dimension in range(TREE_DIMENSIONS):
-        channel, start, stop = _tree_segment(dimension, shape.span, channels)
+        channel, start, stop = _tree_segment(dimension, layout.span, channels)
         tree = offset(sketch.tree, 4 * dimension)
         tree[0] = describe(offset(probe.lower, channel), channels, start, stop, stop)[0]
         tree[1] = describe(offset(probe.upper, channel), channels, start, stop, stop)[0]

@@ -40,7 +40,7 @@ def _sift_coarsely(worker: Worker, visit: Visit, ahead: int) -> None:
     """Clear the rows that LB_PAA and their corners rule out, prefetching the next page's summary."""
     sketch, tally, page, masks = worker.sketch, worker.refiner.tally, visit.page, visit.masks
     channels, blocks = sketch.probe.channels, block_count(worker.catalog.pages[page])
-    coarse_bytes, end_bytes = channels * sketch.shape.coarse_segments * BLOCK_ROWS, channels * _END_BYTES
+    coarse_bytes, end_bytes = channels * sketch.layout.coarse_segments * BLOCK_ROWS, channels * _END_BYTES
     coarse, bounds = read_summary(worker, page), rows(local(PAGE_ROWS, np.float32), 0, BLOCK_ROWS)
     ends = coarse + blocks * coarse_bytes
     fix_levels(sketch, outline_of(worker.catalog, page, channels)[0], visit.limit, False)
@@ -68,7 +68,7 @@ def _sift_finely(worker: Worker, visit: Visit, later: Visit) -> None:
     """Clear the rows that the two-pass bound rules out, prefetching blocks as far as the `later` page."""
     sketch, masks, blocks = worker.sketch, visit.masks, visit.blocks
     channels = sketch.probe.channels
-    size = 3 * channels * sketch.shape.segments * BLOCK_ROWS
+    size = 3 * channels * sketch.layout.segments * BLOCK_ROWS
     fix_levels(sketch, outline_of(worker.catalog, visit.page, channels)[0], visit.limit, True)
     while blocks:
         block = lowest_bit(blocks)
@@ -89,12 +89,12 @@ def _scan(worker: Worker) -> None:
     waiting.blocks, coming = 0, atomic_add(plan, "taken", 1)
     fruitless = turn = pruned = 0
     while coming < plan.count or waiting.blocks:
-        shape = catalog.shapes[catalog.pages[plan.pages[minimum(coming, plan.count - 1)]].shape]
-        alike, visit.blocks = shape.span == sketch.probe.span and shape.length == sketch.probe.length, 0
+        layout = catalog.layouts[catalog.pages[plan.pages[minimum(coming, plan.count - 1)]].layout]
+        alike, visit.blocks = layout.span == sketch.probe.span and layout.length == sketch.probe.length, 0
         if coming < plan.count and (alike or not waiting.blocks):
             if not alike:
                 work_off(worker, 0)
-                aim_sketch(sketch, shape)
+                aim_sketch(sketch, layout)
             visit.page, bound = plan.pages[coming], plan.bounds[coming]
             visit.limit = cutoff(sketch.probe, best.threshold)
             coming, count = atomic_add(plan, "taken", 1), open_rows(catalog, plan, visit.page, visit.masks)

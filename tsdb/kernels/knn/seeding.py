@@ -30,7 +30,7 @@ _AHEAD_BYTES = 2048
 def _seed(worker: Worker, ranked: int) -> None:
     """Try first the rows of the best pages whose summaries look most like the query's."""
     catalog, plan, sketch = worker.catalog, worker.plan, worker.sketch
-    channels, shape = sketch.probe.channels, sketch.shape
+    channels, layout = sketch.probe.channels, sketch.layout
     room = minimum(
         minimum(worker.refiner.best.k + 2 + LANES, _SEEDS_AT_ONCE) // LANES * LANES,
         MOST_SEEDS - plan.seed_count,
@@ -48,7 +48,7 @@ def _seed(worker: Worker, ranked: int) -> None:
         fix_levels(sketch, scales, unit, False)
         coarse = read_summary(worker, page)
         for block in range(block_count(catalog.pages[page])):
-            means = coarse + block * channels * shape.coarse_segments * BLOCK_ROWS
+            means = coarse + block * channels * layout.coarse_segments * BLOCK_ROWS
             distances = bound_coarse(sketch, means, True, means + _AHEAD_BYTES)
             store(block_scores, 0, distances)
             wanted = np.int64(masks[block]) & at_most(distances, worst)
@@ -85,16 +85,16 @@ def plan_search(worker: Worker) -> None:
         plan.seeded[plan.seeds[seed] // PAGE_ROWS] = 0
     plan.count = plan.taken = plan.seed_count = 0
     nearest = 0
-    while nearest + 1 < catalog.shape_count and catalog.shapes[nearest].length < probe.size:
+    while nearest + 1 < catalog.layout_count and catalog.layouts[nearest].length < probe.size:
         nearest += 1
-    for turn in range(catalog.shape_count):
-        shape = (nearest + turn) % catalog.shape_count
-        aim_sketch(sketch, catalog.shapes[shape])
+    for turn in range(catalog.layout_count):
+        layout = (nearest + turn) % catalog.layout_count
+        aim_sketch(sketch, catalog.layouts[layout])
         seeding = catalog.use_summaries and best.threshold == math.inf
         dive = seeding and catalog.use_tree and catalog.page_count > _DIVE_PAGES
         while True:
             limit = cutoff(probe, best.threshold)
-            reached = walk_tree(catalog, plan, sketch, shape, limit, dive, tally)
+            reached = walk_tree(catalog, plan, sketch, layout, limit, dive, tally)
             ranked, pruned = rank_pages(catalog, plan, sketch, reached, limit)
             if seeding:
                 _seed(worker, ranked)

@@ -70,7 +70,7 @@ _NONE = np.uint16(0)
 @routine
 def bound_box(sketch: Sketch, scales: Doubles, box: Bytes) -> tuple[float, float]:
     """A page's squared MINDIST on the coarse segments, and how far the query is from its centre."""
-    probe, shape = sketch.probe, sketch.shape
+    probe, layout = sketch.probe, sketch.layout
     bound = remoteness = splat(0.0, COARSE_SEGMENTS)
     for channel in range(probe.channels):
         levels = rows(sketch.levels, channel * LEVELS, COARSE_SEGMENTS)
@@ -84,7 +84,7 @@ def bound_box(sketch: Sketch, scales: Doubles, box: Bytes) -> tuple[float, float
         used = minimum(maximum(1e300 - levels[1], 0.0), 1.0)
         apart = multiply_add(low + high, 0.5, 0.0 - levels[2]) * used
         remoteness = multiply_add(apart, apart, remoteness)
-    return lane_sum(bound) * shape.coarse_width, lane_sum(remoteness)
+    return lane_sum(bound) * layout.coarse_width, lane_sum(remoteness)
 
 
 @routine(forceinline=True)
@@ -106,15 +106,15 @@ def _paa_sum(means: Any, lower: Shorts, upper: Shorts, segments: int, ahead: int
 @routine
 def bound_coarse(sketch: Sketch, block: int, to_query: bool, ahead: int) -> Vector:
     """LB_PAA of the block at an address, or with `to_query` its Euclidean distance on the same segments."""
-    shape = sketch.shape
+    layout = sketch.layout
     bound = splat(np.float32(0), BLOCK_ROWS)
     for channel in range(sketch.probe.channels):
-        fixed, at = offset(sketch.fixed, channel * LEVELS), channel * shape.coarse_segments * BLOCK_ROWS
+        fixed, at = offset(sketch.fixed, channel * LEVELS), channel * layout.coarse_segments * BLOCK_ROWS
         lower = offset(fixed, COARSE_QUERY if to_query else COARSE_LOWER)
         upper = offset(fixed, COARSE_QUERY if to_query else COARSE_UPPER)
         means = rows(pointer(block, np.uint8), at, BLOCK_ROWS)
-        total = _paa_sum(means, lower, upper, shape.coarse_segments, ahead + at)
-        bound = multiply_add(total, sketch.weights[channel] * shape.coarse_width, bound)
+        total = _paa_sum(means, lower, upper, layout.coarse_segments, ahead + at)
+        bound = multiply_add(total, sketch.weights[channel] * layout.coarse_width, bound)
     return bound
 
 
@@ -141,14 +141,14 @@ def bound_corners(sketch: Sketch, block: int) -> Vector:
 @routine(apart=True)
 def pass_fine(sketch: Sketch, block: int, corners: Singles, wanted: int, ahead: int) -> int:
     """Which `wanted` lanes of the block at an address pass the two-pass bound. Prefetches that `ahead`."""
-    shape, channels = sketch.shape, sketch.probe.channels
-    segments, planes = shape.segments, pointer(block, np.uint8)
+    layout, channels = sketch.layout, sketch.probe.channels
+    segments, planes = layout.segments, pointer(block, np.uint8)
     bound = edges = splat(np.float32(0), BLOCK_ROWS)
     for channel in range(channels):
         fixed, at = offset(sketch.fixed, channel * LEVELS), 3 * channel * segments * BLOCK_ROWS
         means = rows(planes, at, BLOCK_ROWS)
         total = _paa_sum(means, offset(fixed, LOWER), offset(fixed, UPPER), segments, ahead + at)
-        bound = multiply_add(total, sketch.weights[channel] * shape.width, bound)
+        bound = multiply_add(total, sketch.weights[channel] * layout.width, bound)
 
     lows, highs = rows(sketch.hulls, 0, BLOCK_ROWS), rows(sketch.hulls, BLOCK_ROWS, BLOCK_ROWS)
     tails, first, last = rows(sketch.tails, 0, BLOCK_ROWS), sketch.first_segment, sketch.last_segment

@@ -78,13 +78,13 @@ def new_worker(size: int, longest: int, channels: int) -> Worker:
 @routine
 def work_off(worker: Worker, keep: int) -> None:
     """Refine all but the latest `keep` prefetched records; with 0, everything still queued too."""
-    refiner, shape = worker.refiner, worker.sketch.shape
+    refiner, layout = worker.refiner, worker.sketch.layout
     while worker.pushed - worker.popped > keep:
         record = worker.records[worker.popped % _RING]
         worker.popped += 1
         header, moments = pointer(record, np.int64), pointer(record + RECORD_HEADER, np.float64)
-        length = minimum(maximum(header[1], shape.span), shape.length)  # Even a forged one must fit.
-        admit(refiner, record + shape.values_at, length, moments, header[0], 0)
+        length = minimum(maximum(header[1], layout.span), layout.length)  # Even a forged one must fit.
+        admit(refiner, record + layout.values_at, length, moments, header[0], 0)
     if not keep:
         finish(refiner)
 
@@ -94,7 +94,7 @@ def read_summary(worker: Worker, page: int) -> int:
     tally = worker.refiner.tally
     tally.pages_read += 1
     tally.bytes_read += (
-        SUMMARY_PADDING + block_count(worker.catalog.pages[page]) * worker.sketch.shape.block_bytes
+        SUMMARY_PADDING + block_count(worker.catalog.pages[page]) * worker.sketch.layout.block_bytes
     )
     return value_address(worker.catalog, page, 0) + SUMMARY_PADDING
 
@@ -102,7 +102,7 @@ def read_summary(worker: Worker, page: int) -> int:
 @routine(apart=True)
 def read_rows(worker: Worker, page: int, masks: Masks) -> None:
     """Send the marked rows of a page on to the refiner."""
-    shape, tally, count = worker.sketch.shape, worker.refiner.tally, worker.catalog.pages[page].rows
+    layout, tally, count = worker.sketch.layout, worker.refiner.tally, worker.catalog.pages[page].rows
     first = stop = start = 0
     for block in range(PAGE_BLOCKS):
         wanted = np.int64(masks[block])
@@ -110,12 +110,12 @@ def read_rows(worker: Worker, page: int, masks: Masks) -> None:
             slot = block * BLOCK_ROWS + lowest_bit(wanted)
             wanted &= wanted - 1
             if slot >= stop:
-                value = slot // shape.per_value
-                first, stop = value * shape.per_value, minimum((value + 1) * shape.per_value, count)
+                value = slot // layout.per_value
+                first, stop = value * layout.per_value, minimum((value + 1) * layout.per_value, count)
                 start = value_address(worker.catalog, page, value + 1)
                 tally.pages_read += 1
-                tally.bytes_read += (stop - first) * shape.stride
-            record = worker.records[worker.pushed % _RING] = start + (slot - first) * shape.stride
+                tally.bytes_read += (stop - first) * layout.stride
+            record = worker.records[worker.pushed % _RING] = start + (slot - first) * layout.stride
             worker.pushed += 1
-            prefetch(record, minimum(shape.stride, _PREFETCH_BYTES))
+            prefetch(record, minimum(layout.stride, _PREFETCH_BYTES))
             work_off(worker, _AHEAD)

@@ -38,7 +38,7 @@ _DISK_PAGE = 4096
 _LMDB_HEADER = 16
 
 
-class Layout(NamedTuple):
+class PageSizes(NamedTuple):
     span: int
     length: int
     width: int
@@ -60,7 +60,7 @@ class Layout(NamedTuple):
 
 
 @functools.lru_cache(4096)
-def layout_of(span: int, length: int, channels: int, itemsize: int) -> Layout:
+def layout_of(span: int, length: int, channels: int, itemsize: int) -> PageSizes:
     width = segment_width(span)
     coarse_width = min(2 * width, span)
     segments, coarse_segments = span // width, span // coarse_width
@@ -70,7 +70,7 @@ def layout_of(span: int, length: int, channels: int, itemsize: int) -> Layout:
     # A value is the unit of I/O, so keep it near 32 KB, at the size that wastes least of its last page.
     fits = [max(1, (pages * _DISK_PAGE - _LMDB_HEADER) // stride) for pages in range(6, 11)]
     per_value = min(fits, key=lambda count: -(count * stride + _LMDB_HEADER) % _DISK_PAGE / count)
-    return Layout(
+    return PageSizes(
         span,
         length,
         width,

@@ -21,7 +21,7 @@ from tsdb.kernels.pages.format import (
     SUMMARY_PADDING,
     TREE_DIMENSIONS,
     TREE_LIMIT,
-    Layout,
+    PageSizes,
     tree_segment,
 )
 
@@ -153,7 +153,7 @@ def arrange_rows(features: Any, order: Any, keys: Any, start: int, stop: int) ->
             return
 
 
-def scratch_size(layout: Layout, channels: int, count: int) -> int:
+def scratch_size(layout: PageSizes, channels: int, count: int) -> int:
     return channels * (layout.length + 3) + count * layout.block_bytes // BLOCK_ROWS
 
 
@@ -163,7 +163,7 @@ def write_page(
     lengths: Any,
     ids: Any,
     form: Format,
-    layout: Layout,
+    layout: PageSizes,
     scratch: Any,
     page: Any,
     outline: Any,
