@@ -25,7 +25,7 @@ _BLOCK_BYTES = COARSE_SEGMENTS * BLOCK_ROWS
 _worker_at = struct_at(Worker)
 
 
-@kernel(_nrt=False)
+@kernel
 def _bare_cells(memory: Any, count: int) -> None:
     """A cell's five instructions, on registers and with nothing to wait for."""
     given, state = rows(memory, 0, LANES), rows(local(_CHAIN_ITEMS, np.uint16), 0, LANES)
@@ -40,20 +40,20 @@ def _bare_cells(memory: Any, count: int) -> None:
         given[at] = state[at]
 
 
-@kernel(_nrt=False)
+@kernel
 def _warp_whole(worker_address: int, query: Any, count: int) -> None:
     refiner = _worker_at(worker_address).refiner
     set_query(refiner.probe, address(query), LENGTH)
     aim(refiner.probe, LENGTH, LENGTH)
-    focus(refiner.lens, refiner.probe, 1.0)
+    focus(refiner.quantizer, refiner.probe, 1.0)
     for lane in range(LANES):
-        refiner.batch.sources[lane] = refiner.idle_slot
+        refiner.group.sources[lane] = refiner.idle_slot
     for _ in range(count):
-        refiner.pacer.spent = 0
-        warp_lanes(refiner.batch, 0, LENGTH // STRIP, int(FAR), 1, refiner.pacer)
+        refiner.poller.spent = 0
+        warp_lanes(refiner.group, 0, LENGTH // STRIP, int(FAR), 1, refiner.poller)
 
 
-@kernel(_nrt=False)
+@kernel
 def _scan_summaries(worker_address: int, memory: Any) -> None:
     sketch = _worker_at(worker_address).sketch
     for at in range(address(memory), address(memory) + len(memory), _BLOCK_BYTES):
@@ -66,7 +66,7 @@ def cases(bench: Bench) -> Iterator[Result]:
     if not bench.wants("hardware"):
         return
     worker, query, count = new_worker(LENGTH, LENGTH, 1), datasets.walks(1, LENGTH)[0], 20_000
-    worker.target("refiner").target("probe").radius = RADIUS
+    worker.refiner.probe.radius = RADIUS
     registers = np.arange(_CHAIN_ITEMS + LANES, dtype=np.uint16)
     ours = timed(lambda: _warp_whole(worker.address, query, count), 4).value
     peak = timed(lambda: _bare_cells(registers, count * CELLS), 4).value
@@ -75,8 +75,8 @@ def cases(bench: Bench) -> Iterator[Result]:
 
     memory = aligned_zeros((512 << 20,), np.uint8)
     memory[:] = 1
-    worker.target("sketch").point(layout=np.array(layout_of(LENGTH, LENGTH, 1, 4)))
-    worker.target("sketch").allocate(weights=2 * BLOCK_ROWS)
+    worker.sketch.point(layout=np.array(layout_of(LENGTH, LENGTH, 1, 4)))
+    worker.sketch.allocate(weights=2 * BLOCK_ROWS)
     ours = timed(lambda: _scan_summaries(worker.address, memory), 4).value
     peak = timed(memory.max, 4).value
     note = f"{len(memory) / ours / 1e9:.1f} GB a second"

@@ -20,7 +20,7 @@ _STEP = 16
 
 
 @routine
-def widen(source: int, itemsize: int, count: int, target: Any) -> None:
+def read_doubles(source: int, itemsize: int, count: int, target: Any) -> None:
     """Copy the float32 or float64 values at an address to the float64 `target`."""
     if itemsize == 8:
         copy_bytes(address(target), source, 8 * count)
@@ -93,7 +93,7 @@ def normalize_in_place(values: Any, length: int, channels: int, mode: int, momen
             values[at] = (values[at] - first - mean) / deviation
 
 
-@kernel(_nrt=False)
+@kernel
 def _normalize_rows(batch: Any, mode: int, moments: Any) -> None:
     for row in range(len(batch)):
         normalize_in_place(

@@ -88,12 +88,12 @@ class Search:
             best = crew.collector(k)
             best.k, best.count, best.threshold, best.lock = k, 0, max_distance, 0
             for worker in workers:
-                worker.plan, worker.target("refiner").best = crew.plans[0].address, best.address
+                worker.plan, worker.refiner.best = crew.plans[0], best
             roles = [LEAD, *[JOIN] * (threads - 1)]
             run_together(
                 runner, brake, [functools.partial(search_pages, w.address, r) for w, r in zip(workers, roles)]
             )
-            found = best.target("ids")[: best.count].copy(), best.target("distances")[: best.count].copy()
+            found = best.ids[: best.count].copy(), best.distances[: best.count].copy()
         if len(found[0]) > _KEPT_VALUES:  # A sort cannot be stopped, but waiting for one can.
             return runner.result(runner.submit(_ranked, *found))
         return _ranked(*found)
@@ -108,13 +108,13 @@ class Search:
             for worker, plan in zip(workers, crew.plans):
                 best = Collector(k=width)
                 best.point(starts=np.zeros(width, np.int64))
-                worker.plan = plan.address
-                worker.target("refiner").point(best=best)
+                worker.plan = plan
+                worker.refiner.point(best=best)
 
             def report(_: int) -> None:
                 runner.report("knn", min(crew.queries.taken, len(ids)), len(ids))
 
-            workers[0].target("refiner").target("pacer").poll = id(report)
+            workers[0].refiner.poller.poll = report
             run_together(
                 runner, brake, [functools.partial(search_pages, worker.address, BATCH) for worker in workers]
             )
@@ -135,7 +135,7 @@ class Search:
         workers, brake = crew.workers(threads), Brake(store.runner)
         for worker in workers:
             poll: Callable[..., Any] = brake.for_caller if worker is workers[0] else brake.for_others
-            prepare(worker.target("refiner"), settings, self.band, settings.itemsize, poll)
+            prepare(worker.refiner, settings, self.band, settings.itemsize, poll)
         if index.selected is not selection:
             catalog.point(listed=selection.listed, live=selection.live)
             index.selected = selection
@@ -143,12 +143,15 @@ class Search:
         catalog.use_summaries = not self.scan
 
         with store.pin() if index.stored_count else nullcontext() as pin:
-            read_node, fetch = index.read_node, functools.partial(index.fetch, pin)  # type: ignore[arg-type]
-            catalog.read_node, catalog.fetch = id(read_node), id(fetch)
+            catalog.read_node = index.read_node
+            catalog.fetch = functools.partial(index.fetch, pin)  # type: ignore[arg-type]
             catalog.directory = pin.directory_address if pin else 0
-            yield crew, workers, brake
+            try:
+                yield crew, workers, brake
+            finally:  # Or the index would keep the pin, and itself, alive.
+                catalog.read_node = catalog.fetch = workers[0].refiner.poller.poll = None
 
-        counts = tally_of([worker.target("refiner") for worker in workers])
+        counts = tally_of([worker.refiner for worker in workers])
         candidates = selection.rows * len(queries)
         seen = counts["pruned_box"] + counts["pruned_paa"] + counts["pruned_two_pass"] + counts["series_read"]
         self.log.add({**counts, "candidates": candidates, "pruned_tree": candidates - seen})
@@ -219,8 +222,8 @@ class _Crew:
         target.count, target.taken, target.planned = len(queries), 0, 0
         if len(queries) == 1:
             single = self._single
-            single.target("values")[: queries[0].size] = queries[0].reshape(-1)
-            single.target("starts")[1] = len(queries[0])
+            single.values[: queries[0].size] = queries[0].reshape(-1)
+            single.starts[1] = len(queries[0])
             target.values, target.starts = single.values, single.starts
         elif isinstance(queries, np.ndarray):
             starts = np.arange(len(queries) + 1) * queries.shape[1]

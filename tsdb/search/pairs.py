@@ -9,12 +9,12 @@ from numpy.typing import NDArray
 
 from tsdb.bands import Band
 from tsdb.errors import DataError
-from tsdb.kernels.compiler.interrupts import Pacer
+from tsdb.kernels.compiler.interrupts import Poller
 from tsdb.kernels.dtw import exact as kernels
 from tsdb.series import Series
 
 Poll = Callable[..., Any]
-Doubles = NDArray[np.float64]
+Floats = NDArray[np.float64]
 
 MAX_PATH_CELLS = 10**9  # A byte each.
 
@@ -27,7 +27,7 @@ def check_pair(first: Series, second: Series, band: Band) -> None:
     band.check_lengths(len(first), len(second))
 
 
-def _doubles(series: Series) -> Doubles:
+def _doubles(series: Series) -> Floats:
     """One array type for the kernels, which are compiled once for each."""
     doubles = np.ascontiguousarray(series, np.float64)
     if not doubles.flags.writeable:
@@ -39,8 +39,11 @@ def _doubles(series: Series) -> Doubles:
 
 def distance(query: Series, series: Series, band: Band, poll: Poll, limit: float = math.inf) -> float:
     """Exact DTW, or perhaps infinity if it is over `limit`."""
-    pacer, scratch = Pacer(id(poll)), np.empty(kernels.scratch_size(len(query), len(series), query.shape[1]))
-    return kernels.dtw_distance(_doubles(query), _doubles(series), *band, limit, scratch, pacer.address)
+    poller, scratch = (
+        Poller(poll=poll),
+        np.empty(kernels.scratch_size(len(query), len(series), query.shape[1])),
+    )
+    return kernels.dtw_distance(_doubles(query), _doubles(series), *band, limit, scratch, poller.address)
 
 
 def corridor(band: Band, size: int, length: int) -> NDArray[np.int64]:
@@ -57,14 +60,14 @@ def path(query: Series, series: Series, band: Band, poll: Poll) -> NDArray[np.in
         raise DataError(
             f"this path needs {cells} cells, past the limit of {MAX_PATH_CELLS}; use a narrower band"
         )
-    pacer, steps = Pacer(id(poll)), np.empty((len(query) + len(series), 2), np.int64)
+    poller, steps = Poller(poll=poll), np.empty((len(query) + len(series), 2), np.int64)
     moves = np.empty(cells, np.uint8)
     return steps[
-        kernels.warping_path(_doubles(query), _doubles(series), first, last, moves, steps, pacer.address) :
+        kernels.warping_path(_doubles(query), _doubles(series), first, last, moves, steps, poller.address) :
     ]
 
 
-def envelope(series: Series, band: Band, length: int) -> tuple[Doubles, Doubles]:
+def envelope(series: Series, band: Band, length: int) -> tuple[Floats, Floats]:
     """The least and greatest values of `series` that each of `length` positions may be matched to."""
     lower, upper = np.empty((2, length, series.shape[1]))
     kernels.envelope_of(
@@ -73,7 +76,7 @@ def envelope(series: Series, band: Band, length: int) -> tuple[Doubles, Doubles]
     return lower, upper
 
 
-def _outside(values: Doubles, lower: Doubles, upper: Doubles, weights: Any = None) -> float:
+def _outside(values: Floats, lower: Floats, upper: Floats, weights: Any = None) -> float:
     gaps = values - np.minimum(np.maximum(values, lower), upper)
     return float(np.vdot(gaps, gaps if weights is None else gaps * weights))
 

@@ -14,7 +14,7 @@ from tsdb.bands import Band
 from tsdb.kernels.compiler.memory import address_of
 from tsdb.kernels.dtw.collector import Collector
 from tsdb.kernels.windows.non_overlapping import CERTAIN, take_greedily
-from tsdb.kernels.windows.scan import Slider, aim_slider, new_slider, search_windows
+from tsdb.kernels.windows.scan import Scanner, aim_scanner, new_scanner, search_windows
 from tsdb.search.io_log import Entry
 from tsdb.search.threads import Brake, prepare, tally_of
 from tsdb.series import Series
@@ -48,12 +48,12 @@ def find(
     best = Collector(threshold=max_distance, k=witnesses, spacing=spacing)
     best.allocate(distances=witnesses, ids=witnesses, starts=witnesses)
     query, brake = np.array(query, np.float64), Brake(runner)
-    sliders: list[Slider] = []
-    idle: queue.SimpleQueue[Slider] = queue.SimpleQueue()
+    scanners: list[Scanner] = []
+    idle: queue.SimpleQueue[Scanner] = queue.SimpleQueue()
 
-    def hire() -> Slider:
-        sliders.append(slider := new_slider(*query.shape))
-        refiner = slider.target("refiner")
+    def hire() -> Scanner:
+        scanners.append(scanner := new_scanner(*query.shape))
+        refiner = scanner.refiner
         prepare(
             refiner,
             collection.settings,
@@ -62,17 +62,17 @@ def find(
             brake.for_others if runner.threads > 1 else brake.for_caller,
         )
         refiner.point(best=best)
-        aim_slider(slider.address, query)
-        return slider
+        aim_scanner(scanner.address, query)
+        return scanner
 
     def search(task: tuple[list[Stretch], int]) -> tuple[NDArray[Any], Stretch, int]:
         stretches, step = task
         try:
-            slider = idle.get_nowait()
+            scanner = idle.get_nowait()
         except queue.Empty:
-            slider = hire()
-        matches = [_search_stretch(slider, stretch, size, step) for stretch in stretches]
-        idle.put(slider)
+            scanner = hire()
+        matches = [_search_stretch(scanner, stretch, size, step) for stretch in stretches]
+        idle.put(scanner)
         return (
             np.concatenate(matches),
             stretches[-1],
@@ -100,14 +100,14 @@ def find(
         for matches, last, windows in runner.map(search, sweep, brake.pull):
             greedy.add(matches, last.row, last.first + len(last.values) - size + 1)
             runner.report("dtw_find", done := done + windows, total)
-        log.add(tally_of([slider.target("refiner") for slider in sliders]))
+        log.add(tally_of([scanner.refiner for scanner in scanners]))
         return runner.result(runner.submit(greedy.finish))  # It may sort millions of matches.
 
 
-def _search_stretch(slider: Slider, stretch: Stretch, size: int, step: int) -> NDArray[Any]:
+def _search_stretch(scanner: Scanner, stretch: Stretch, size: int, step: int) -> NDArray[Any]:
     distances = np.full(len(stretch.values) - size + 1, -1.0)
     values = np.require(stretch.values, np.float64, ["C", "A"])
-    search_windows(slider.address, address_of(values), stretch.row, stretch.first, step, distances)
+    search_windows(scanner.address, address_of(values), stretch.row, stretch.first, step, distances)
     starts = np.flatnonzero(distances >= 0)
     matches = np.empty(len(starts), MATCH)
     matches["distance"], matches["id"], matches["start"] = (

@@ -27,7 +27,6 @@ class Brake:
 
     def __init__(self, runner: Runner) -> None:
         self._pulled = False
-        # A kernel holds only their id(), so the bound methods must stay alive here.
         self.for_caller, self.for_others = runner.poll, self._check
 
     def _check(self, _: int) -> None:
@@ -59,12 +58,12 @@ def prepare(
     refiner: Refiner, settings: Settings, band: Band, itemsize: int, poll: Callable[..., Any]
 ) -> None:
     """Ready a thread's refiner for a new search, whatever the last one left in it."""
-    probe, pacer = refiner.target("probe"), refiner.target("pacer")
+    probe, poller = refiner.probe, refiner.poller
     probe.mode, (probe.radius, probe.share, probe.slope) = settings.mode, band
-    refiner.target("narrower").itemsize, pacer.poll, pacer.spent = itemsize, id(poll), 0
-    memoryview(refiner.target("tally")).cast("B")[:] = bytes(8 * len(_TALLIED))
+    refiner.itemsize, poller.poll, poller.spent = itemsize, poll, 0
+    memoryview(refiner.tally).cast("B")[:] = bytes(8 * len(_TALLIED))
 
 
 def tally_of(refiners: Sequence[Refiner]) -> dict[str, int]:
-    counts = (memoryview(refiner.target("tally")).cast("B").cast("q") for refiner in refiners)
+    counts = (memoryview(refiner.tally).cast("B").cast("q") for refiner in refiners)
     return dict(zip(_TALLIED, map(sum, zip(*counts))))

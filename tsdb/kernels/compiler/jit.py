@@ -30,7 +30,8 @@ from tsdb.errors import NotSupportedError
 Kernel = Callable[..., Any]
 
 _IMPORT = re.compile(r"^from (tsdb\.[\w.]+) import", re.MULTILINE)
-_OPTIONS = {"nopython": True, "no_cfunc_wrapper": True, "error_model": "numpy"}
+# Without numba's runtime, compiled code allocates nothing and counts no references.
+_OPTIONS = {"nopython": True, "_nrt": False, "no_cfunc_wrapper": True, "error_model": "numpy"}
 
 
 def kernel(function: Kernel | None = None, **options: Any) -> Any:

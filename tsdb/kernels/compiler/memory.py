@@ -5,10 +5,11 @@ count no references and can be unwound by an exception at any callback.
 """
 
 import ctypes
+import inspect
 import math
 import operator
 from collections.abc import Callable
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any, ClassVar, TypeVar
 
 import numpy as np
 from llvmlite import ir
@@ -35,19 +36,28 @@ Masks = Annotated[Any, "uint32"]
 Ints = Annotated[Any, "int64"]
 Singles = Annotated[Any, "float32"]
 Doubles = Annotated[Any, "float64"]
+Callback = Callable[[int], int | None] | None  # A field for `call_python`.
 
 CACHE_LINE = 64
 _INT, _WORD = ir.IntType(32), ir.IntType(64)
-_SCALARS = {int: types.int64, float: types.float64}
+_SCALARS = {int: ctypes.c_int64, float: ctypes.c_double}
 
 
 class Struct(ctypes.Structure):
-    """Named 8-byte fields: int, float, pointers, and pointers to other structs.
+    """Named 8-byte fields: int, float, pointers to arrays or to other structs, and callbacks.
+
+    Python assigns an array, a struct or a function to its field, and reads the same object back. The
+    struct checks it and keeps it alive; None lets it go. A field for an array also takes a bare address.
 
     In a kernel a struct is a pointer, and `struct[i]` is the i-th of an array of them.
     """
 
-    kind: Any
+    __slots__ = ("_targets",)
+    kind: ClassVar["StructType"]
+
+    def __init__(self, **fields: Any) -> None:
+        self._targets: dict[str, Any] = {}
+        self.point(**fields)
 
     def __getitem__(self, index: int) -> Any:
         raise TypeError("only kernels can index a struct")
@@ -56,23 +66,53 @@ class Struct(ctypes.Structure):
     def address(self) -> int:
         return ctypes.addressof(self)
 
-    def point(self, **targets: "NDArray[Any] | Struct") -> None:
-        """Aim pointer fields at arrays or structs, and keep those alive."""
+    def point(self, **targets: Any) -> None:
+        """Assign several fields."""
         for name, target in targets.items():
-            setattr(self, name, target.address if isinstance(target, Struct) else address_of(target))
-        vars(self).setdefault("targets", {}).update(targets)
-
-    def target(self, name: str) -> Any:
-        return vars(self)["targets"][name]
+            setattr(self, name, target)
 
     def allocate(self, **counts: int) -> None:
         """Give pointer fields zeroed room for so many items each, aligned to cache lines."""
-        dtypes = {name: np.dtype(self.kind.fields[name].dtype.name) for name in counts}
+        dtypes = {name: getattr(type(self), name).wanted for name in counts}
         lines = [count * dtypes[name].itemsize // CACHE_LINE + 1 for name, count in counts.items()]
         arena, start = aligned_zeros((sum(lines) * CACHE_LINE,), np.uint8), 0
         for (name, count), size in zip(counts.items(), lines):
-            self.point(**{name: np.ndarray(count, dtypes[name], arena, start)})
+            setattr(self, name, np.ndarray(count, dtypes[name], arena, start))
             start += size * CACHE_LINE
+
+
+class _Reference:
+    """A field that holds an object for Python and its address for kernels, which check nothing."""
+
+    def __init__(self, name: str, wanted: Any) -> None:
+        self.name, self.wanted, self._word = name, wanted, f"_{name}"
+
+    def __get__(self, owner: Struct | None, _: type) -> Any:
+        return self if owner is None else owner._targets.get(self.name)
+
+    def __set__(self, owner: Struct, target: Any) -> None:
+        address = 0 if target is None else self._address(target)
+        if address is None:
+            given = (
+                f"{target.dtype}, strides {target.strides}" if hasattr(target, "strides") else type(target)
+            )
+            raise TypeError(f"{type(owner).__name__}.{self.name} takes {self.wanted}, not {given}")
+        setattr(owner, self._word, address)
+        owner._targets[self.name] = target
+
+    def _address(self, target: Any) -> int | None:
+        wanted = self.wanted
+        if wanted is Callback:
+            return id(target) if callable(target) else None
+        if type(target) is wanted:
+            return ctypes.addressof(target)
+        if not isinstance(target, np.ndarray):
+            return target if isinstance(target, int) and isinstance(wanted, np.dtype) else None
+        if isinstance(wanted, np.dtype) or target.dtype != np.int64:
+            fits = target.dtype == wanted
+        else:  # Structs of integers, one to a row.
+            fits = not target.size or target.shape[-1] == len(wanted.kind.fields)
+        return address_of(target) if fits and target.flags.c_contiguous else None
 
 
 AnyStruct = TypeVar("AnyStruct", bound=type[Struct])
@@ -92,16 +132,27 @@ def aligned_zeros(shape: tuple[int, ...], dtype: DTypeLike = np.float64) -> NDAr
 
 def struct(cls: AnyStruct) -> AnyStruct:
     """Turn the annotations of a `Struct` subclass into its fields."""
-    fields = {name: _field_type(annotation) for name, annotation in cls.__annotations__.items()}
-    cls._fields_ = [(n, ctypes.c_double if t == types.float64 else ctypes.c_int64) for n, t in fields.items()]
-    cls.kind = StructType(f"{cls.__module__}.{cls.__name__}", fields)
-    return cls
+    annotations = inspect.get_annotations(cls)
+    members = {name: member for name, member in vars(cls).items() if name not in ("__dict__", "__weakref__")}
+    words = []
+    for name, annotation in annotations.items():
+        if annotation in _SCALARS:
+            words.append((name, _SCALARS[annotation]))
+        else:
+            words.append((f"_{name}", ctypes.c_int64))
+            is_array = hasattr(annotation, "__metadata__")
+            members[name] = _Reference(name, np.dtype(*annotation.__metadata__) if is_array else annotation)
+    fields = {name: _field_type(annotation) for name, annotation in annotations.items()}
+    kind = StructType(f"{cls.__module__}.{cls.__name__}", fields)
+    # Made anew without a __dict__, so that assigning to a misspelt field fails.
+    made: Any = type(cls.__name__, (Struct,), {**members, "__slots__": (), "_fields_": words, "kind": kind})
+    return made
 
 
 def _field_type(annotation: Any) -> Any:
     if hasattr(annotation, "__metadata__"):
         return types.CPointer(getattr(types, annotation.__metadata__[0]))
-    return _SCALARS.get(annotation) or annotation.kind
+    return {int: types.int64, float: types.float64, Callback: types.intp}.get(annotation) or annotation.kind
 
 
 class StructType(types.Type):
@@ -269,7 +320,7 @@ atomic_swap = _define_atomic("xchg")
 
 @intrinsic
 def call_python(_: Any, function: Any, argument: Any) -> Typed:
-    """Take the GIL and call the object whose id() is `function`, from an integer to an integer or None.
+    """Take the GIL and call the function in a `Callback` field with an integer. None comes back as 0.
 
     What it raises, KeyboardInterrupt included, leaves the kernel as if raised there.
     """

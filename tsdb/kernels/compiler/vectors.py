@@ -20,7 +20,7 @@ Typed = tuple[Any, Callable[..., Any]] | None  # What an intrinsic returns: a si
 
 _FEATURES = get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
 VECTOR_BYTES = 64 if "+avx512bw" in _FEATURES else 32
-DOUBLES = VECTOR_BYTES // 8  # Kernels size their loops by it, so that no sum spills to memory.
+DOUBLE_LANES = VECTOR_BYTES // 8  # Kernels size their loops by it, so that no sum spills to memory.
 
 _INT = ir.IntType(32)
 
@@ -175,6 +175,18 @@ def rows(_: Any, memory: Any, start: Any, count: Any) -> Typed:
         return _vector_at(context, builder, memory, values[0], values[1], vector)
 
     return RowsType(vector)(memory, types.intp, count), emit
+
+
+@intrinsic
+def vectors(_: Any, memory: Any, start: Any, lanes: Any) -> Typed:
+    """The memory from vector `start` on, in vectors as wide as the tuple `lanes` is long."""
+    result = RowsType(VectorType(memory.dtype, lanes.count))
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        first = first_item(context, builder, memory, values[0])
+        return builder.gep(builder.bitcast(first, context.get_value_type(result)), [values[1]])
+
+    return result(memory, types.intp, lanes), emit
 
 
 @intrinsic(prefer_literal=True)
@@ -379,3 +391,15 @@ def pick(_: Any, bits: Any, if_set: Any, if_clear: Any) -> Typed:
         )
 
     return if_set(types.int64, if_set, if_set), emit
+
+
+@intrinsic
+def as_exponent(_: Any, vector: Any) -> Typed:
+    """The power of two whose exponent field is each lane's low bits."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        integers = ir.VectorType(ir.IntType(64), vector.count)
+        moved = builder.shl(builder.bitcast(values[0], integers), ir.Constant(integers, [52] * vector.count))
+        return builder.bitcast(moved, values[0].type)
+
+    return vector(vector), emit

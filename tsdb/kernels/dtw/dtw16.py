@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from tsdb.kernels.compiler.interrupts import Pacer, spend
+from tsdb.kernels.compiler.interrupts import Poller, spend
 from tsdb.kernels.compiler.jit import routine
 from tsdb.kernels.compiler.memory import Ints, Shorts, Struct, local, offset, struct
 from tsdb.kernels.compiler.transpose import into_lanes, out_of_lanes
@@ -21,7 +21,7 @@ from tsdb.kernels.compiler.vectors import (
 from tsdb.kernels.dtw.corners import least_way_out
 from tsdb.kernels.dtw.corridor import open_window, slide
 from tsdb.kernels.dtw.probe import STEP, STRIP, Probe
-from tsdb.kernels.dtw.quantize_query import FAR, LANES, Lens
+from tsdb.kernels.dtw.quantize_query import FAR, LANES, Quantizer
 
 _ZERO = np.uint16(0)
 _STRIP_BITS = STRIP.bit_length() - 1
@@ -29,29 +29,29 @@ _STRIP_ITEMS = STRIP * LANES
 
 
 @struct
-class Batch(Struct):
+class LaneGroup(Struct):
     """Each array holds one vector per position."""
 
     probe: Probe
-    lens: Lens
+    quantizer: Quantizer
     sources: Ints  # The address of each lane's slot: see `slot_items`.
     levels: Shorts
     phases: Shorts  # Of one strip, by channel and then row.
     lows: Shorts  # The extremes of each pair of positions, clipped to the envelope.
     highs: Shorts
     tails: Shorts
-    terms: Shorts  # LB_Keogh's terms past each strip, then the others past each group of STRIP columns.
+    terms: Shorts  # LB_Keogh's terms past each strip, then the others past each block of STRIP columns.
     cells: Shorts
 
 
-def new_batch(size: int, longest: int, channels: int) -> Batch:
-    batch, positions = Batch(), (longest + STRIP) * LANES
-    batch.allocate(
+def new_group(size: int, longest: int, channels: int) -> LaneGroup:
+    group, positions = LaneGroup(), (longest + STRIP) * LANES
+    group.allocate(
         sources=LANES, levels=positions * channels, phases=_STRIP_ITEMS * channels, lows=positions // 2,
         highs=positions // 2, tails=positions + STRIP * _STRIP_ITEMS,
         terms=_term_room(size, longest) * LANES, cells=(size + 1 + STRIP) * LANES,
     )  # fmt: skip
-    return batch
+    return group
 
 
 def _term_room(size: int, longest: int) -> int:
@@ -81,20 +81,20 @@ def _scatter(sources: Ints, start: int, count: int, vectors: Shorts) -> None:
 
 
 @routine(apart=True)
-def bound_lanes(batch: Batch) -> Vector:
+def bound_lanes(group: LaneGroup) -> Vector:
     """LB_Improved of the sources, with their corners. Its terms are left in their slots, for `warp_lanes`.
 
     The second pass takes positions in pairs, which halves its cost and barely loosens it.
     """
-    probe, lens, size = batch.probe, batch.lens, batch.probe.size
-    channels, strips, zoom = probe.channels, probe.padded // STRIP, lens.zoom
-    _gather(batch.sources, 0, probe.padded * channels, batch.levels)
-    levels, terms = rows(batch.levels, 0, LANES), rows(batch.terms, 0, LANES)
-    lows, highs, tails = rows(batch.lows, 0, LANES), rows(batch.highs, 0, LANES), rows(batch.tails, 0, LANES)
+    probe, quantizer, size = group.probe, group.quantizer, group.probe.size
+    channels, strips, zoom = probe.channels, probe.padded // STRIP, quantizer.zoom
+    _gather(group.sources, 0, probe.padded * channels, group.levels)
+    levels, terms = rows(group.levels, 0, LANES), rows(group.terms, 0, LANES)
+    lows, highs, tails = rows(group.lows, 0, LANES), rows(group.highs, 0, LANES), rows(group.tails, 0, LANES)
     lower, upper, query, first_row, last_row = (
-        lens.lower,
-        lens.upper,
-        lens.levels,
+        quantizer.lower,
+        quantizer.upper,
+        quantizer.levels,
         probe.first_row,
         probe.last_row,
     )
@@ -126,36 +126,41 @@ def bound_lanes(batch: Batch) -> Vector:
                 terms[at] = total + terms[at] if channel else total
 
     # From sums so far to sums still to come. The first corner is passed at once, so adds only to the whole.
-    by_column, groups = rows(batch.terms, strips * LANES, LANES), _term_count(probe) - strips
-    keogh, further, early = terms[strips - 1], by_column[groups - 1], splat(_ZERO, LANES)
+    by_column, blocks = rows(group.terms, strips * LANES, LANES), _term_count(probe) - strips
+    keogh, further, early = terms[strips - 1], by_column[blocks - 1], splat(_ZERO, LANES)
     before_corner, late = size // STRIP - 1, splat(_ZERO, LANES)
     for corner in range(probe.corners):
-        excess = _corner_excess(batch, corner)
+        excess = _corner_excess(group, corner)
         if corner:
             late = excess - (further - by_column[before_corner - 1])
         else:
             early = excess - by_column[0]
     for strip in range(strips):
         terms[strip] = keogh - terms[strip]
-    for group in range(groups):
-        by_column[group] = (
-            further - by_column[group] + late if group < before_corner else further - by_column[group]
+    for block in range(blocks):
+        by_column[block] = (
+            further - by_column[block] + late if block < before_corner else further - by_column[block]
         )
-    _scatter(batch.sources, probe.padded * channels, strips + groups, batch.terms)
+    _scatter(group.sources, probe.padded * channels, strips + blocks, group.terms)
     return keogh + further + early + late
 
 
 @routine(forceinline=True)
-def _corner_excess(batch: Batch, at_end: int) -> Vector:
-    probe, lens, channels, zoom = batch.probe, batch.lens, batch.probe.channels, batch.lens.zoom
-    levels, cells = rows(batch.levels, 0, LANES), rows(batch.tails, 0, LANES)
+def _corner_excess(group: LaneGroup, at_end: int) -> Vector:
+    probe, quantizer, channels, zoom = (
+        group.probe,
+        group.quantizer,
+        group.probe.channels,
+        group.quantizer.zoom,
+    )
+    levels, cells = rows(group.levels, 0, LANES), rows(group.tails, 0, LANES)
     way = -channels if at_end else channels
     for channel in range(channels):
-        query = offset(lens.phases, at_end * (probe.size - 1) * channels + channel)
+        query = offset(quantizer.phases, at_end * (probe.size - 1) * channels + channel)
         for row in range(STRIP):
             at = at_end * (probe.length - 1) * channels + channel + row * way
             keogh = wrapped_square(
-                levels[at], minimum(maximum(levels[at], lens.lower[at]), lens.upper[at]), zoom
+                levels[at], minimum(maximum(levels[at], quantizer.lower[at]), quantizer.upper[at]), zoom
             )
             phase = wrapped_product(levels[at], zoom)
             for i in range(STRIP):
@@ -194,10 +199,10 @@ def _advance(
 
 
 @routine(forceinline=True)
-def _fill_strip(batch: Batch, channels: int, top: int, start: int, stop: int) -> None:
+def _fill_strip(group: LaneGroup, channels: int, top: int, start: int, stop: int) -> None:
     """Replace the row above the strip, in `cells`, with the strip's last."""
-    probe, query = batch.probe, batch.lens.phases
-    phases, cells = rows(batch.phases, 0, LANES), rows(batch.cells, LANES, LANES)
+    probe, query = group.probe, group.quantizer.phases
+    phases, cells = rows(group.phases, 0, LANES), rows(group.cells, LANES, LANES)
     left = rows(local(_STRIP_ITEMS, np.uint16), 0, LANES)
     for row in range(STRIP):
         left[row] = FAR
@@ -223,28 +228,28 @@ def _fill_strip(batch: Batch, channels: int, top: int, start: int, stop: int) ->
 
 
 @routine(apart=True)
-def warp_lanes(batch: Batch, first: int, stop: int, limit: int, wanted: int, pacer: Pacer) -> int:
+def warp_lanes(group: LaneGroup, first: int, stop: int, limit: int, wanted: int, poller: Poller) -> int:
     """Take DTW through the strips first..stop - 1, and return the `wanted` lanes that are still alive.
 
     A cell is dead once its cost and the bound's terms beyond it pass the limit. The last row is left
     in the sources' slots, and in `cells`.
     """
-    probe, sources, channels, zoom = batch.probe, batch.sources, batch.probe.channels, batch.lens.zoom
-    levels, phases = rows(batch.levels, 0, LANES), rows(batch.phases, 0, LANES)
-    cells, by_strip = rows(batch.cells, LANES, LANES), rows(batch.terms, 0, LANES)
+    probe, sources, channels, zoom = group.probe, group.sources, group.probe.channels, group.quantizer.zoom
+    levels, phases = rows(group.levels, 0, LANES), rows(group.phases, 0, LANES)
+    cells, by_strip = rows(group.cells, LANES, LANES), rows(group.terms, 0, LANES)
     strips, terms_at = probe.padded // STRIP, probe.padded * channels
-    by_column, cells_at = rows(batch.terms, strips * LANES, LANES), terms_at + _term_count(probe) + STRIP
+    by_column, cells_at = rows(group.terms, strips * LANES, LANES), terms_at + _term_count(probe) + STRIP
     start = filled = 0
     cells[-1] = _ZERO
     if first:
         start, filled = probe.first[first * STRIP - 1], probe.last[first * STRIP - 1] + 1
-        _gather(sources, cells_at, filled - start, offset(batch.cells, (start + 1) * LANES))
+        _gather(sources, cells_at, filled - start, offset(group.cells, (start + 1) * LANES))
         cells[start - 1] = FAR
     for low, high in (
         (maximum(first - 1, 0), stop),
         (strips + (start >> _STRIP_BITS), strips + 1 + (probe.last[stop * STRIP - 1] >> _STRIP_BITS)),
     ):
-        _gather(sources, terms_at + low, high - low, offset(batch.terms, low * LANES))
+        _gather(sources, terms_at + low, high - low, offset(group.terms, low * LANES))
 
     for strip in range(first, stop):
         top = strip * STRIP
@@ -254,7 +259,7 @@ def warp_lanes(batch: Batch, first: int, stop: int, limit: int, wanted: int, pac
                 start += 1
                 if start == filled:
                     return 0
-        _gather(sources, top * channels, STRIP * channels, batch.levels)
+        _gather(sources, top * channels, STRIP * channels, group.levels)
         for channel in range(channels):
             for row in range(STRIP):
                 phases[channel * STRIP + row] = wrapped_product(levels[row * channels + channel], zoom)
@@ -263,15 +268,15 @@ def warp_lanes(batch: Batch, first: int, stop: int, limit: int, wanted: int, pac
             cells[i] = FAR
         start, filled = maximum(start, probe.first[top]), end
         if channels == 1:  # Compiled apart, without the loop over channels.
-            _fill_strip(batch, 1, top, start, end)
+            _fill_strip(group, 1, top, start, end)
         else:
-            _fill_strip(batch, channels, top, start, end)
-        spend(pacer, (end - start) * STRIP * (channels + 1))
+            _fill_strip(group, channels, top, start, end)
+        spend(poller, (end - start) * STRIP * (channels + 1))
 
     edge, least = probe.first[stop * STRIP - 1], splat(FAR, LANES)
     for i in range(edge, start):
         cells[i] = FAR
     for i in range(edge, filled):
         least = minimum(least, cells[i] + by_column[i >> _STRIP_BITS])
-    _scatter(sources, cells_at, filled - edge, offset(batch.cells, (edge + 1) * LANES))
+    _scatter(sources, cells_at, filled - edge, offset(group.cells, (edge + 1) * LANES))
     return at_most(least + by_strip[stop - 1], limit) & wanted

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from tsdb.kernels.compiler.interrupts import Pacer, spend
+from tsdb.kernels.compiler.interrupts import Poller, spend
 from tsdb.kernels.compiler.jit import kernel, routine
 from tsdb.kernels.compiler.memory import address, offset, pointer, struct_at
 from tsdb.kernels.compiler.vectors import cost_minimum, load, minimum, store
@@ -17,7 +17,7 @@ from tsdb.kernels.dtw.corridor import BandFields, fill_corridor, fill_envelope
 _LANES = 8
 _PAD = _LANES + 2
 _DIAGONALS_BETWEEN_CHECKS = 256
-_pacer_at = struct_at(Pacer)
+_poller_at = struct_at(Poller)
 
 
 def scratch_size(size: int, length: int, channels: int) -> int:
@@ -28,7 +28,7 @@ def scratch_size(size: int, length: int, channels: int) -> int:
 @routine(apart=True)
 def exact_dtw(
     query: Any, size: int, series: Any, length: int, channels: int, band: BandFields, limit: float,
-    scratch: Any, pacer: Pacer,
+    scratch: Any, poller: Poller,
 ) -> float:  # fmt: skip
     """The distance between two flat series, or perhaps infinity if it is over `limit`.
 
@@ -73,7 +73,7 @@ def exact_dtw(
             store(new, j, cost + cost_minimum(best, load(old, j, _LANES)))
         new[low - 1] = new[high + 1] = math.inf
         if diagonal % _DIAGONALS_BETWEEN_CHECKS == _DIAGONALS_BETWEEN_CHECKS - 1:
-            spend(pacer, _DIAGONALS_BETWEEN_CHECKS * (32 + (high - low) * channels // 2))
+            spend(poller, _DIAGONALS_BETWEEN_CHECKS * (32 + (high - low) * channels // 2))
             least = minimum(_least(new, low, high), _least(old, previous_low, previous_high))
             if math.sqrt(least) > limit:  # A path may step over one diagonal, but not two.
                 return math.inf
@@ -106,24 +106,24 @@ def _diagonal_only(query: Any, series: Any, length: int, channels: int) -> float
     return math.sqrt(total)
 
 
-@kernel(_nrt=False)
+@kernel
 def dtw_distance(
-    query: Any, series: Any, radius: int, share: int, slope: int, limit: float, scratch: Any, pacer: int
+    query: Any, series: Any, radius: int, share: int, slope: int, limit: float, scratch: Any, poller: int
 ) -> float:
     """`exact_dtw` of two read-only (length, channels) float64 arrays."""
     size, channels = query.shape
     return exact_dtw(
         offset(query, 0), size, offset(series, 0), len(series), channels, (radius, share, slope), limit,
-        offset(scratch, 0), _pacer_at(pacer),
+        offset(scratch, 0), _poller_at(poller),
     )  # fmt: skip
 
 
-@kernel(_nrt=False)
+@kernel
 def corridor_of(band: BandFields, size: int, first: Any, last: Any) -> None:
     fill_corridor(band, size, len(first), len(first), offset(first, 0), offset(last, 0))
 
 
-@kernel(_nrt=False)
+@kernel
 def envelope_of(series: Any, first: Any, last: Any, lower: Any, upper: Any, tails: Any) -> None:
     channels = series.shape[1]
     for channel in range(channels):
@@ -133,8 +133,8 @@ def envelope_of(series: Any, first: Any, last: Any, lower: Any, upper: Any, tail
         )  # fmt: skip
 
 
-@kernel(_nrt=False)
-def warping_path(query: Any, series: Any, first: Any, last: Any, moves: Any, path: Any, pacer: int) -> int:
+@kernel
+def warping_path(query: Any, series: Any, first: Any, last: Any, moves: Any, path: Any, poller: int) -> int:
     """Write a cheapest path's (i, j) to the end of `path` and return where it starts.
 
     `moves` has a byte for each cell of the corridor. Ties prefer the diagonal step.
@@ -155,7 +155,7 @@ def warping_path(query: Any, series: Any, first: Any, last: Any, moves: Any, pat
             left = row[i] = best + _cell_cost(offset(query, 0), i, offset(series, 0), j, channels)
             corner = above
             cell += 1
-        spend(_pacer_at(pacer), 8 * channels * (last[j] + 1 - first[j]))
+        spend(_poller_at(poller), 8 * channels * (last[j] + 1 - first[j]))
 
     i, j, start = size - 1, len(series) - 1, len(path)
     cell -= last[j] + 1 - first[j]

@@ -45,7 +45,7 @@ class Probe(Struct):
     last_row: Ints
     lower: Doubles
     upper: Doubles
-    focused: float  # The threshold that the lens was set for, if it has been for this corridor.
+    focused: float  # The threshold that the quantizer was set for, if it has been for this corridor.
     relative_margin: float
     absolute_margin: float
     tails: Doubles
@@ -106,11 +106,11 @@ def aim(probe: Probe, span: int, length: int) -> None:
 
 
 @routine(forceinline=True)
-def widened(probe: Probe, threshold: float) -> float:
+def with_margin(probe: Probe, threshold: float) -> float:
     return threshold * probe.relative_margin + probe.absolute_margin
 
 
 @routine(forceinline=True)
 def cutoff(probe: Probe, threshold: float) -> float:
     """The squared bound above which a candidate is certainly farther than `threshold`."""
-    return widened(probe, threshold) * widened(probe, threshold)
+    return with_margin(probe, threshold) * with_margin(probe, threshold)

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from tsdb.kernels.compiler.jit import routine
-from tsdb.kernels.compiler.memory import Doubles, Shorts, Singles, Struct, offset, pointer, struct
+from tsdb.kernels.compiler.memory import Doubles, Shorts, offset, pointer
 from tsdb.kernels.compiler.vectors import (
     convert,
     lane_sum,
@@ -17,37 +17,19 @@ from tsdb.kernels.compiler.vectors import (
     splat,
     store,
 )
-from tsdb.kernels.dtw.probe import STEP, Probe, widened
-from tsdb.kernels.dtw.quantize_query import Lens, levels_of
-from tsdb.kernels.normalize import NONE, widen
-
-_CAPS = np.repeat(np.array([0, np.inf, 0], np.float32), STEP)
-
-
-@struct
-class Narrower(Struct):
-    probe: Probe
-    lens: Lens
-    itemsize: int
-    frame: Doubles  # Origin, gain and shift of each channel, repeated so that any vector can load its own.
-    single_frame: Singles
-    caps: Singles
-    widened: Doubles
-
-
-def new_narrower(probe: Probe, lens: Lens, longest: int) -> Narrower:
-    narrower, frame = Narrower(), 3 * (probe.channels + STEP)
-    narrower.point(probe=probe, lens=lens, caps=_CAPS)
-    narrower.allocate(frame=frame, single_frame=frame, widened=longest * probe.channels + STEP)
-    return narrower
+from tsdb.kernels.dtw.probe import STEP, Probe, with_margin
+from tsdb.kernels.dtw.quantize_query import Quantizer, levels_of
+from tsdb.kernels.normalize import NONE, read_doubles
 
 
 @routine(forceinline=True)
-def _set_frame(narrower: Narrower, values: int, moments: Doubles, count: int) -> bool:
+def _set_frame(
+    quantizer: Quantizer, probe: Probe, values: int, itemsize: int, moments: Doubles, count: int
+) -> bool:
     """Work out how a candidate's raw values are scaled, and say whether float32 can do that."""
-    probe, scale, channels = narrower.probe, narrower.lens.scale, narrower.probe.channels
-    frame, single_frame = narrower.frame, narrower.single_frame
-    single = narrower.itemsize == 4
+    scale, channels = quantizer.scale, probe.channels
+    frame, single_frame = quantizer.frame, quantizer.single_frame
+    single = itemsize == 4
     tame = single and count >= STEP
     for channel in range(channels):
         if probe.mode == NONE:
@@ -74,11 +56,13 @@ def _set_frame(narrower: Narrower, values: int, moments: Doubles, count: int) ->
 
 
 @routine(forceinline=True)
-def _convert(narrower: Narrower, values: Any, frame: Any, count: int, levels: Shorts) -> float:
-    channels, lower, upper = narrower.probe.channels, narrower.lens.scaled_lower, narrower.lens.scaled_upper
+def _convert(
+    quantizer: Quantizer, channels: int, values: Any, frame: Any, count: int, levels: Shorts
+) -> float:
+    lower, upper = quantizer.scaled_lower, quantizer.scaled_upper
     gains, shifts = offset(frame, channels + STEP), offset(frame, 2 * (channels + STEP))
     origin, gain, shift = load(frame, 0, STEP), load(gains, 0, STEP), load(shifts, 0, STEP)
-    backward = narrower.lens.backward
+    backward = quantizer.backward
     total = gap = splat(np.float32(0), STEP)
     phase, turn = 0, STEP % channels if channels > 1 else 0
     first, stop = 0, maximum(count - count % STEP, STEP)
@@ -104,22 +88,31 @@ def _convert(narrower: Narrower, values: Any, frame: Any, count: int, levels: Sh
         phase = first % channels
         origin, gain, shift = load(frame, phase, STEP), load(gains, phase, STEP), load(shifts, phase, STEP)
     # Count only the last vector's new values.
-    caps = load(narrower.caps, (count - 1) % STEP + 1 if count >= STEP else 2 * STEP - count, STEP)
+    caps = load(quantizer.caps, (count - 1) % STEP + 1 if count >= STEP else 2 * STEP - count, STEP)
     return lane_sum(total + minimum(gap * gap, caps))
 
 
 @routine(forceinline=True)
-def narrow(
-    narrower: Narrower, values: int, count: int, moments: Doubles, threshold: float, levels: Shorts
+def quantize_candidate(
+    quantizer: Quantizer,
+    probe: Probe,
+    values: int,
+    itemsize: int,
+    count: int,
+    moments: Doubles,
+    threshold: float,
+    levels: Shorts,
 ) -> bool:
     """Write the levels of the `count` values at an address, and say if they may be within `threshold`."""
-    if _set_frame(narrower, values, moments, count):
-        keogh = _convert(narrower, pointer(values, np.float32), narrower.single_frame, count, levels)
+    if _set_frame(quantizer, probe, values, itemsize, moments, count):
+        keogh = _convert(
+            quantizer, probe.channels, pointer(values, np.float32), quantizer.single_frame, count, levels
+        )
     else:
         doubles = pointer(values, np.float64)
-        if narrower.itemsize == 4 or count < STEP:
-            doubles = narrower.widened
-            widen(values, narrower.itemsize, count, doubles)
-        keogh = _convert(narrower, doubles, narrower.frame, count, levels)
-    radius = widened(narrower.probe, threshold) * narrower.lens.scale
+        if itemsize == 4 or count < STEP:
+            doubles = quantizer.doubles
+            read_doubles(values, itemsize, count, doubles)
+        keogh = _convert(quantizer, probe.channels, doubles, quantizer.frame, count, levels)
+    radius = with_margin(probe, threshold) * quantizer.scale
     return keogh <= radius * radius

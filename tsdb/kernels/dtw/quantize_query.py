@@ -25,7 +25,7 @@ from tsdb.kernels.compiler.vectors import (
     store,
     wrapped_product,
 )
-from tsdb.kernels.dtw.probe import STEP, STRIP, Probe, widened
+from tsdb.kernels.dtw.probe import STEP, STRIP, Probe, with_margin
 from tsdb.kernels.normalize import NONE
 
 LANES = VECTOR_BYTES // 2
@@ -34,10 +34,11 @@ ENDLESS = 1e200  # A threshold that no distance reaches.
 
 _HALF_RANGE = 32000
 _ROUNDER = np.float32(2**23 + 2**15)
+_CAPS = np.repeat(np.array([0, np.inf, 0], np.float32), STEP)
 
 
 @struct
-class Lens(Struct):
+class Quantizer(Struct):
     scale: float
     zoom: int
     backward: int  # Whether the 16-bit arrays, and candidates' levels, run from the end.
@@ -48,19 +49,21 @@ class Lens(Struct):
     upper: Shorts
     scaled_lower: Singles  # The same, before rounding.
     scaled_upper: Singles
+    # For the candidate in hand:
+    frame: Doubles  # Origin, gain and shift of each channel, repeated so that any vector can load its own.
+    single_frame: Singles
+    doubles: Doubles  # Its values, when they cannot be read where they lie.
+    caps: Singles
 
 
-def new_lens(size: int, longest: int, channels: int) -> Lens:
-    lens, query, envelope = Lens(), size * channels + STEP, (longest + STRIP) * channels + STEP
-    lens.allocate(
-        levels=query,
-        phases=query,
-        lower=envelope,
-        upper=envelope,
-        scaled_lower=envelope,
-        scaled_upper=envelope,
-    )
-    return lens
+def new_quantizer(size: int, longest: int, channels: int) -> Quantizer:
+    query, envelope = size * channels + STEP, (longest + STRIP) * channels + STEP
+    quantizer, frame = Quantizer(caps=_CAPS), 3 * (channels + STEP)
+    quantizer.allocate(
+        levels=query, phases=query, lower=envelope, upper=envelope, scaled_lower=envelope,
+        scaled_upper=envelope, frame=frame, single_frame=frame, doubles=longest * channels + STEP,
+    )  # fmt: skip
+    return quantizer
 
 
 @routine(forceinline=True)
@@ -70,47 +73,47 @@ def levels_of(scaled: Vector) -> Vector:
 
 
 @routine(forceinline=True)
-def _scaled(lens: Lens, values: Doubles, at: int) -> Vector:
-    return convert(load(values, at, STEP) * lens.scale, np.float32)
+def _scaled(quantizer: Quantizer, values: Doubles, at: int) -> Vector:
+    return convert(load(values, at, STEP) * quantizer.scale, np.float32)
 
 
 @routine(apart=True)
-def focus(lens: Lens, probe: Probe, threshold: float) -> None:
-    probe.focused, radius, channels = threshold, widened(probe, threshold), probe.channels
+def focus(quantizer: Quantizer, probe: Probe, threshold: float) -> None:
+    probe.focused, radius, channels = threshold, with_margin(probe, threshold), probe.channels
     # Each cell on a path loses up to 1 to truncation, so longer series get a higher limit. But the higher
     # it is, the sooner a large difference wraps round.
     root = 256 * math.sqrt(minimum(1024 * math.sqrt(maximum(probe.length, 256)) * channels, 60000.0))
-    lens.rounding = 1.02 * math.sqrt((probe.size + probe.length) * channels)
+    quantizer.rounding = 1.02 * math.sqrt((probe.size + probe.length) * channels)
     finest = _HALF_RANGE / (probe.reach + radius + (probe.mode != NONE))
-    lens.zoom = int(root / (radius * finest + lens.rounding)) + 1
-    lens.scale = (root / lens.zoom - lens.rounding) / radius
-    if lens.scale < finest / 2 and lens.zoom > 1:
-        lens.scale, lens.zoom = finest, lens.zoom - 1
+    quantizer.zoom = int(root / (radius * finest + quantizer.rounding)) + 1
+    quantizer.scale = (root / quantizer.zoom - quantizer.rounding) / radius
+    if quantizer.scale < finest / 2 and quantizer.zoom > 1:
+        quantizer.scale, quantizer.zoom = finest, quantizer.zoom - 1
 
     for at in range(0, probe.size * channels, STEP):
-        levels = levels_of(_scaled(lens, probe.centred, at))
-        store(lens.levels, at, levels)
-        store(lens.phases, at, wrapped_product(levels, lens.zoom))
+        levels = levels_of(_scaled(quantizer, probe.centred, at))
+        store(quantizer.levels, at, levels)
+        store(quantizer.phases, at, wrapped_product(levels, quantizer.zoom))
     for at in range(0, probe.padded * channels, STEP):
-        lower, upper = _scaled(lens, probe.lower, at), _scaled(lens, probe.upper, at)
-        store(lens.scaled_lower, at, lower)
-        store(lens.scaled_upper, at, upper)
-        store(lens.lower, at, levels_of(lower))
-        store(lens.upper, at, levels_of(upper))
+        lower, upper = _scaled(quantizer, probe.lower, at), _scaled(quantizer, probe.upper, at)
+        store(quantizer.scaled_lower, at, lower)
+        store(quantizer.scaled_upper, at, upper)
+        store(quantizer.lower, at, levels_of(lower))
+        store(quantizer.upper, at, levels_of(upper))
 
     # Candidates differ most where the query is liveliest, so DTW gives up soonest from the end nearer that.
     moment, count = 0.0, probe.size * channels
     for at in range(channels, count):
-        change = np.float64(lens.levels[at]) - np.float64(lens.levels[at - channels])
+        change = np.float64(quantizer.levels[at]) - np.float64(quantizer.levels[at - channels])
         moment += change * change * (2 * at - count)
-    lens.backward = probe.corners == 2 and moment > 0  # Such a corridor is its own mirror image.
-    if lens.backward:
-        _mirror(lens.levels, count)
-        _mirror(lens.phases, count)
-        _mirror(lens.lower, probe.length * channels)
-        _mirror(lens.upper, probe.length * channels)
+    quantizer.backward = probe.corners == 2 and moment > 0  # Such a corridor is its own mirror image.
+    if quantizer.backward:
+        _mirror(quantizer.levels, count)
+        _mirror(quantizer.phases, count)
+        _mirror(quantizer.lower, probe.length * channels)
+        _mirror(quantizer.upper, probe.length * channels)
         for at in range(probe.length * channels, probe.padded * channels):
-            lens.lower[at] = lens.upper[at] = lens.levels[count - channels + at % channels]
+            quantizer.lower[at] = quantizer.upper[at] = quantizer.levels[count - channels + at % channels]
 
 
 @routine(apart=True)
@@ -120,7 +123,7 @@ def _mirror(values: Shorts, count: int) -> None:
 
 
 @routine(forceinline=True)
-def lane_limit(lens: Lens, probe: Probe, threshold: float) -> int:
+def lane_limit(quantizer: Quantizer, probe: Probe, threshold: float) -> int:
     """The sum of costs above which a candidate is certainly farther than `threshold`."""
-    root = (widened(probe, threshold) * lens.scale + lens.rounding) * lens.zoom / 256
+    root = (with_margin(probe, threshold) * quantizer.scale + quantizer.rounding) * quantizer.zoom / 256
     return int(minimum(root * root, FAR))

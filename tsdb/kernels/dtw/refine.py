@@ -7,7 +7,7 @@ discard: whatever may be in the answer is computed again by the float64 routines
 
 import numpy as np
 
-from tsdb.kernels.compiler.interrupts import Pacer, spend
+from tsdb.kernels.compiler.interrupts import Poller, spend
 from tsdb.kernels.compiler.jit import routine
 from tsdb.kernels.compiler.memory import (
     CACHE_LINE,
@@ -15,6 +15,7 @@ from tsdb.kernels.compiler.memory import (
     Doubles,
     Ints,
     Struct,
+    address_of,
     bit_count,
     lowest_bit,
     offset,
@@ -23,14 +24,14 @@ from tsdb.kernels.compiler.memory import (
 )
 from tsdb.kernels.compiler.vectors import at_most, load, maximum, minimum
 from tsdb.kernels.dtw.collector import Collector, offer
-from tsdb.kernels.dtw.dtw16 import Batch, bound_lanes, new_batch, slot_items, warp_lanes
+from tsdb.kernels.dtw.dtw16 import LaneGroup, bound_lanes, new_group, slot_items, warp_lanes
 from tsdb.kernels.dtw.exact import exact_dtw, scratch_size
 from tsdb.kernels.dtw.probe import STRIP, Probe, new_probe
-from tsdb.kernels.dtw.quantize_candidate import Narrower, narrow, new_narrower
-from tsdb.kernels.dtw.quantize_query import ENDLESS, LANES, Lens, focus, lane_limit, new_lens
-from tsdb.kernels.normalize import normalize_in_place, widen
+from tsdb.kernels.dtw.quantize_candidate import quantize_candidate
+from tsdb.kernels.dtw.quantize_query import ENDLESS, LANES, Quantizer, focus, lane_limit, new_quantizer
+from tsdb.kernels.normalize import normalize_in_place, read_doubles
 
-_REFOCUS = 0.75  # The share of the lens's threshold below which it is set again.
+_REFOCUS = 0.75  # The share of the quantizer's threshold below which it is set again.
 _VALUES, _LENGTH, _ID, _START = range(4)
 _TICKET_BYTES = 32
 _FIRST_FINISH = 256
@@ -60,12 +61,12 @@ class Refiner(Struct):
     """One thread's part in a search."""
 
     probe: Probe
-    lens: Lens
-    batch: Batch
-    narrower: Narrower
+    quantizer: Quantizer
+    group: LaneGroup
     best: Collector
-    pacer: Pacer
+    poller: Poller
     tally: Tally
+    itemsize: int  # Of the candidates' raw values.
     # Each waiting candidate has a slot, with its ticket just before. A list of slots' addresses is kept for
     # each stage, and one of the free ones; each list starts with its count.
     lists: Ints
@@ -83,18 +84,18 @@ def new_refiner(size: int, longest: int, channels: int) -> Refiner:
     lines = (_TICKET_BYTES + 2 * slot_items(size, longest, channels)) // CACHE_LINE + 1
     pitch, refiner = (lines | 1) * CACHE_LINE, Refiner()  # Odd, to spread over the cache.
     sizes = size, longest, channels
-    probe, lens, batch = new_probe(*sizes), new_lens(*sizes), new_batch(*sizes)
-    batch.point(probe=probe, lens=lens)
+    probe, quantizer, group = new_probe(*sizes), new_quantizer(*sizes), new_group(*sizes)
+    group.point(probe=probe, quantizer=quantizer)
     refiner.point(
-        probe=probe, lens=lens, batch=batch, narrower=new_narrower(probe, lens, longest), pacer=Pacer(),
+        probe=probe, quantizer=quantizer, group=group, poller=Poller(),
         tally=Tally(),
     )  # fmt: skip
     refiner.allocate(
         pool=(_SLOTS + 1) * pitch, lists=(_FREE + 1) * _LIST, series=longest * channels,
         scratch=scratch_size(size, longest, channels),
     )  # fmt: skip
-    refiner.idle_slot = refiner.pool + _TICKET_BYTES
-    free = refiner.target("lists")[_FREE * _LIST :]
+    refiner.idle_slot = address_of(refiner.pool) + _TICKET_BYTES
+    free = refiner.lists[_FREE * _LIST :]
     free[0], free[1:] = _SLOTS, refiner.idle_slot + pitch * np.arange(_SLOTS, 0, -1)
     return refiner
 
@@ -102,18 +103,18 @@ def new_refiner(size: int, longest: int, channels: int) -> Refiner:
 @routine(apart=True)
 def admit(refiner: Refiner, values: int, length: int, moments: Doubles, row: int, start: int) -> None:
     """Take a candidate whose raw values are at an address. They must stay there until `finish`."""
-    probe, lens, threshold = refiner.probe, refiner.lens, refiner.best.threshold
+    probe, quantizer, threshold = refiner.probe, refiner.quantizer, refiner.best.threshold
     if threshold < minimum(probe.focused * _REFOCUS, ENDLESS):
         finish(refiner)
         threshold, refiner.admitted, refiner.next_finish = refiner.best.threshold, 0, _FIRST_FINISH
-        focus(lens, probe, threshold)
+        focus(quantizer, probe, threshold)
     channels, fresh, free = probe.channels, refiner.lists, offset(refiner.lists, _FREE * _LIST)
     slot = free[free[0]]
     levels, ticket = pointer(slot, np.uint16), pointer(slot - _TICKET_BYTES, np.int64)
     refiner.tally.series_read += 1
-    spend(refiner.pacer, length * channels)
-    if threshold < ENDLESS and not narrow(
-        refiner.narrower, values, length * channels, moments, threshold, levels
+    spend(refiner.poller, length * channels)
+    if threshold < ENDLESS and not quantize_candidate(
+        quantizer, probe, values, refiner.itemsize, length * channels, moments, threshold, levels
     ):
         refiner.tally.pruned_keogh += 1
         return
@@ -124,7 +125,7 @@ def admit(refiner: Refiner, values: int, length: int, moments: Doubles, row: int
         return
     for j in range(length, probe.padded):
         for channel in range(channels):
-            levels[j * channels + channel] = lens.levels[(probe.size - 1) * channels + channel]
+            levels[j * channels + channel] = quantizer.levels[(probe.size - 1) * channels + channel]
     free[0] -= 1
     fresh[0] += 1
     fresh[fresh[0]] = slot
@@ -147,7 +148,7 @@ def _work(refiner: Refiner, least: int) -> None:
 
     Most die early but few vectors do, so DTW goes in stages, and survivors are gathered anew for each.
     """
-    probe, batch, tally, sources = refiner.probe, refiner.batch, refiner.tally, refiner.batch.sources
+    probe, group, tally, sources = refiner.probe, refiner.group, refiner.tally, refiner.group.sources
     free, strips = offset(refiner.lists, _FREE * _LIST), probe.padded // STRIP
     stage = first = stop = 0
     while first < strips:
@@ -157,11 +158,11 @@ def _work(refiner: Refiner, least: int) -> None:
             waiting[0] -= count
             for lane in range(LANES):
                 sources[lane] = waiting[waiting[0] + 1 + lane] if lane < count else refiner.idle_slot
-            limit, alive = lane_limit(refiner.lens, probe, refiner.best.threshold), (1 << count) - 1
+            limit, alive = lane_limit(refiner.quantizer, probe, refiner.best.threshold), (1 << count) - 1
             if stage:
-                alive = warp_lanes(batch, first, stop, limit, alive, refiner.pacer)
+                alive = warp_lanes(group, first, stop, limit, alive, refiner.poller)
             else:
-                alive &= at_most(bound_lanes(batch), limit)
+                alive &= at_most(bound_lanes(group), limit)
                 tally.dtw_computed += bit_count(alive)
                 tally.pruned_improved += count - bit_count(alive)
             if stop == strips:
@@ -179,10 +180,10 @@ def _work(refiner: Refiner, least: int) -> None:
 @routine(forceinline=True)
 def _confirm(refiner: Refiner, wanted: int) -> None:
     """Measure warped lanes exactly, nearest first, for as long as their 16-bit costs allow."""
-    estimates = offset(refiner.batch.cells, refiner.probe.size * LANES)
+    estimates = offset(refiner.group.cells, refiner.probe.size * LANES)
     costs = load(estimates, 0, LANES)
     while True:
-        wanted &= at_most(costs, lane_limit(refiner.lens, refiner.probe, refiner.best.threshold))
+        wanted &= at_most(costs, lane_limit(refiner.quantizer, refiner.probe, refiner.best.threshold))
         if not wanted:
             return
         lane, nearer = 0, wanted
@@ -190,7 +191,7 @@ def _confirm(refiner: Refiner, wanted: int) -> None:
             lane = lowest_bit(nearer)
             nearer = wanted & ~at_most(estimates[lane], costs)
         wanted &= ~(1 << lane)
-        _measure(refiner, refiner.batch.sources[lane])
+        _measure(refiner, refiner.group.sources[lane])
 
 
 @routine(apart=True)
@@ -198,7 +199,7 @@ def _measure(refiner: Refiner, slot: int) -> None:
     ticket = pointer(slot - _TICKET_BYTES, np.int64)
     probe, best, series, length = refiner.probe, refiner.best, refiner.series, ticket[_LENGTH]
     channels, band = probe.channels, (probe.radius, probe.share, probe.slope)
-    widen(ticket[_VALUES], refiner.narrower.itemsize, length * channels, series)
+    read_doubles(ticket[_VALUES], refiner.itemsize, length * channels, series)
     normalize_in_place(series, length, channels, probe.mode, probe.tails)
     distance = exact_dtw(
         probe.query,
@@ -209,8 +210,8 @@ def _measure(refiner: Refiner, slot: int) -> None:
         band,
         best.threshold,
         refiner.scratch,
-        refiner.pacer,
+        refiner.poller,
     )
-    spend(refiner.pacer, 32 * (probe.size + length) * channels)
+    spend(refiner.poller, 32 * (probe.size + length) * channels)
     if offer(best, distance, ticket[_ID], ticket[_START]) and best.spacing:
         refiner.found[ticket[_START] - refiner.found_from] = distance

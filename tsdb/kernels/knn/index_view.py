@@ -5,6 +5,7 @@ import numpy as np
 from tsdb.kernels.compiler.jit import routine
 from tsdb.kernels.compiler.memory import (
     Bytes,
+    Callback,
     Doubles,
     Ints,
     Masks,
@@ -60,8 +61,8 @@ class Catalog(Struct):
     first_child: Ints  # For a LEAF, its page.
 
     directory: Ints
-    read_node: int  # The id() of a function that fills in a cell's children.
-    fetch: int  # The id() of a function that verifies a value and returns its address.
+    read_node: Callback  # Fills in a cell's children.
+    fetch: Callback  # Verifies a value and returns its address.
     fetching: int
 
 

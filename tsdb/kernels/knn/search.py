@@ -60,7 +60,7 @@ def _sift_coarsely(worker: Worker, visit: Visit, ahead: int) -> None:
             masks[block] = live & at_most(bounds[block] + corners, 1)
             tally.pruned_paa += bit_count(live) - bit_count(masks[block])
             visit.blocks |= (masks[block] != 0) << block
-    spend(worker.refiner.pacer, (blocks + 4 * bit_count(visit.blocks)) * coarse_bytes // 8)
+    spend(worker.refiner.poller, (blocks + 4 * bit_count(visit.blocks)) * coarse_bytes // 8)
 
 
 @routine
@@ -119,7 +119,7 @@ def _scan(worker: Worker) -> None:
     work_off(worker, 0)
 
 
-@kernel(_nrt=False)
+@kernel
 def search_pages(worker_address: int, role: int) -> None:
     """Do one thread's part in a search.
 
@@ -138,7 +138,7 @@ def search_pages(worker_address: int, role: int) -> None:
             best.distances = offset(queries.distances, query * best.k)
         if role == JOIN:
             while not atomic_add(queries, "planned", 0):  # Waking from sleep would take about as long.
-                spend(worker.refiner.pacer, 32)
+                spend(worker.refiner.poller, 32)
         else:
             plan_search(worker)
             atomic_add(queries, "planned", 1)

@@ -67,10 +67,10 @@ class Worker(Struct):
 
 def new_worker(size: int, longest: int, channels: int) -> Worker:
     worker, refiner = Worker(), new_refiner(size, longest, channels)
-    worker.point(refiner=refiner, sketch=new_sketch(refiner.target("probe")))
+    worker.point(refiner=refiner, sketch=new_sketch(refiner.probe))
     worker.point(first_visit=Visit(), second_visit=Visit())
     for name in "first_visit", "second_visit":
-        worker.target(name).allocate(masks=PAGE_BLOCKS, corners=PAGE_ROWS)
+        getattr(worker, name).allocate(masks=PAGE_BLOCKS, corners=PAGE_ROWS)
     worker.allocate(records=_RING)
     return worker
 

@@ -10,7 +10,7 @@ from typing import Any
 
 from tsdb.kernels.compiler.jit import kernel, routine
 from tsdb.kernels.compiler.vectors import (
-    DOUBLES,
+    DOUBLE_LANES,
     Vector,
     at_most,
     lane_sum,
@@ -25,10 +25,10 @@ from tsdb.kernels.compiler.vectors import (
 
 TILE = 224  # At a power of two, a tile's dimensions would compete for the same cache sets.
 GROUP = 3  # `add_covariances` works on this many dimensions at once.
-_WIDE, _NARROW = 4 * DOUBLES, DOUBLES
+_WIDE, _NARROW = 4 * DOUBLE_LANES, DOUBLE_LANES
 
 
-@kernel(_nrt=False)
+@kernel
 def fill_squared_distances(points: Any, tiles: Any, squares: Any) -> None:
     """From differences, so that a duplicate gives exactly 0 and an offset costs no accuracy."""
     count, dimensions = points.shape
@@ -56,7 +56,7 @@ def _inverse_and_weight(squares: Vector, weighted: bool) -> tuple[Vector, Vector
     return inverse, square_root(inverse) if weighted else pick(left_out, zero, zero + 1.0)
 
 
-@kernel(_nrt=False)
+@kernel
 def weigh(squares: Any, weighted: bool, shares: Any, totals: Any) -> None:
     """Invert `squares` in place, which gives |y|², and write each row's share of the weight.
 
@@ -87,7 +87,7 @@ def weigh(squares: Any, weighted: bool, shares: Any, totals: Any) -> None:
         totals[point, 2], totals[point, 3] = mean, lane_sum(spread) / self_share
 
 
-@kernel(_nrt=False)
+@kernel
 def add_means(points: Any, tiles: Any, inverses: Any, shares: Any, factors: Any, means: Any) -> None:
     """The weighted mean image. `factors` is scratch space for one tile."""
     count, dimensions = points.shape
@@ -126,7 +126,7 @@ def _add_sums(line: Any, column: int, sums: Any) -> None:
     line[column + 2] += lane_sum(sums[2])
 
 
-@kernel(_nrt=False)
+@kernel
 def add_covariances(
     points: Any, tiles: Any, inverses: Any, shares: Any, means: Any, centred: Any, covariances: Any
 ) -> None:
@@ -164,7 +164,7 @@ def add_covariances(
                 matrix[column, line] = matrix[line, column]
 
 
-@kernel(_nrt=False)
+@kernel
 def add_partner_means(points: Any, tiles: Any, inverses: Any, shares: Any, means: Any, sums: Any) -> None:
     """Average each row's pairs with the other rows; sum those averages' weights, values and squares."""
     count, dimensions = points.shape
@@ -189,7 +189,7 @@ def add_partner_means(points: Any, tiles: Any, inverses: Any, shares: Any, means
             sums[point, 2] += lane_sum(squares)
 
 
-@kernel(_nrt=False)
+@kernel
 def fill_distance_terms(
     squares: Any, indices: Any, nearest: Any, weighted: bool, terms: Any, sums: Any
 ) -> None:
@@ -227,7 +227,7 @@ def fill_distance_terms(
         out[8] = both_orders * lane_sum(squared)
 
 
-@kernel(_nrt=False)
+@kernel
 def add_deviations(squares: Any, own: Any, inverses: Any, shares: Any, centre: float, sums: Any) -> None:
     """Sum the weights of one row's pairs, and their weighted deviations from `centre` and squares of those.
 

@@ -37,14 +37,14 @@ def _squared_distance(one: Any, other: Any) -> float:
     return total
 
 
-@kernel(_nrt=False)
+@kernel
 def fill_row_distances(points: Any, rows: Any, squares: Any) -> None:
     for point in range(len(points)):
         for row in range(len(rows)):
             squares[point, row] = _squared_distance(points[point], rows[row])
 
 
-@kernel(_nrt=False)
+@kernel
 def select_nearest(squares: Any, best_squares: Any, best_rows: Any) -> None:
     """The least positive entries in each line of `squares`, whose length is a multiple of 16."""
     for point in range(len(squares)):
@@ -83,7 +83,7 @@ def _compare(queries: Any, query: int, rows: Any, limit: float) -> Vector:
     return total
 
 
-@kernel(_nrt=False)
+@kernel
 def search_leaf(home: int, points: Any, tree: Any, limits: Any, best_squares: Any, best_rows: Any) -> None:
     """Find the neighbours of every row in one leaf of a `tsdb.mining.outliers.tree.Tree`.
 
@@ -123,7 +123,7 @@ def search_leaf(home: int, points: Any, tree: Any, limits: Any, best_squares: An
                     limits[query] = reach * reach * widening
 
 
-@kernel(_nrt=False)
+@kernel
 def match_duplicates(
     points: Any, order: Any, keys: Any, window: float, coincident: float, firsts: Any
 ) -> None:
@@ -141,7 +141,7 @@ def match_duplicates(
             earlier -= 1
 
 
-@kernel(_nrt=False)
+@kernel
 def hash_rows(bits: Any, keys: Any) -> None:
     """A key for each row of float64 values, seen as uint64. Equal rows get equal keys."""
     for row in range(len(bits)):

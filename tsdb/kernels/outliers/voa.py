@@ -8,7 +8,7 @@ import numpy as np
 from tsdb.kernels.compiler.jit import kernel, routine
 from tsdb.kernels.compiler.memory import address, prefetch
 from tsdb.kernels.compiler.vectors import (
-    DOUBLES,
+    DOUBLE_LANES,
     Vector,
     at_most,
     lane_sum,
@@ -22,7 +22,7 @@ from tsdb.kernels.compiler.vectors import (
     store,
 )
 
-STEP = 4 * DOUBLES
+STEP = 4 * DOUBLE_LANES
 SKETCHES = 32
 _AHEAD = 24  # How many rows ahead of a sweep its memory is asked for.
 
@@ -50,7 +50,7 @@ def _angles(opposite_square: Vector, side_difference: Vector, inverse_product: V
     return pick(at_most(sine_square, 0.5), acute, math.pi - acute)
 
 
-@kernel(_nrt=False)
+@kernel
 def add_all_angles(squares: Any, count: int, radii: Any, inverses: Any, sums: Any) -> None:
     """Sum the angles, and their squares, that all pairs of `count` rows make at each of some points.
 
@@ -74,7 +74,7 @@ def add_all_angles(squares: Any, count: int, radii: Any, inverses: Any, sums: An
             sums[point, 1] += lane_sum(squared)
 
 
-@kernel(_nrt=False)
+@kernel
 def add_pair_angles(opposite: Any, to_firsts: Any, to_seconds: Any, sums: Any) -> None:
     """Sum the angles that given pairs make at each point, their squares, and how many there are.
 
@@ -98,7 +98,7 @@ def add_pair_angles(opposite: Any, to_firsts: Any, to_seconds: Any, sums: Any) -
         sums[point, 2] += lane_sum(count)
 
 
-@kernel(_nrt=False)
+@kernel
 def add_sketches(orders: Any, signs: Any, sketches: Any) -> None:
     """For each order, add (the first signs before a row) × (the second signs after it) to its sketches.
 

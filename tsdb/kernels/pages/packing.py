@@ -11,7 +11,7 @@ import numpy as np
 from tsdb.kernels.compiler.jit import kernel, routine
 from tsdb.kernels.compiler.memory import address, copy_bytes, local, offset, pointer, prefetch
 from tsdb.kernels.compiler.vectors import lane_sum, maximum, minimum, multiply_add, rows, splat
-from tsdb.kernels.normalize import NONE, normalize_in_place, widen
+from tsdb.kernels.normalize import NONE, normalize_in_place, read_doubles
 from tsdb.kernels.pages.format import (
     BLOCK_ROWS,
     COARSE_SEGMENTS,
@@ -36,7 +36,7 @@ _tree_segment = routine(tree_segment)
 @routine
 def _load(source: int, length: int, form: Format, series: Any, moments: Any) -> None:
     channels, itemsize, mode = form
-    widen(source, itemsize, length * channels, series)
+    read_doubles(source, itemsize, length * channels, series)
     normalize_in_place(series, length, channels, mode, moments)
 
 
@@ -48,7 +48,7 @@ def _mean(values: Any, stride: int, start: int, stop: int, origin: float) -> flo
     return total / maximum(stop - start, 1)
 
 
-@kernel(_nrt=False)
+@kernel
 def extract_features(
     sources: Any, lengths: Any, start: int, stop: int, form: Format, scratch: Any, features: Any
 ) -> None:
@@ -123,7 +123,7 @@ def _select(keys: Any, order: Any, low: int, high: int, middle: int) -> None:
             high = right
 
 
-@kernel(_nrt=False)
+@kernel
 def split_rows(features: Any, order: Any, keys: Any, start: int, stop: int) -> int:
     """Halve order[start:stop] across its widest direction, between pages or else blocks. Returns the cut."""
     vectors, order, keys = rows(features, 0, FEATURES), offset(order, 0), offset(keys, 0)
@@ -137,7 +137,7 @@ def split_rows(features: Any, order: Any, keys: Any, start: int, stop: int) -> i
     return middle
 
 
-@kernel(_nrt=False)
+@kernel
 def arrange_rows(features: Any, order: Any, keys: Any, start: int, stop: int) -> None:
     """Split order[start:stop] again and again, until each block holds similar rows."""
     stops, depth = local(64, np.int64), 0
@@ -157,7 +157,7 @@ def scratch_size(layout: PageSizes, channels: int, count: int) -> int:
     return channels * (layout.length + 3) + count * layout.block_bytes // BLOCK_ROWS
 
 
-@kernel(_nrt=False)
+@kernel
 def write_page(
     sources: Any,
     lengths: Any,

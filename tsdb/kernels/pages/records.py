@@ -11,7 +11,7 @@ from tsdb.kernels.compiler.vectors import minimum
 _AHEAD = 4
 
 
-@kernel(_nrt=False)
+@kernel
 def copy_records(records: Any, sources: Any, ids: Any, length: int, rows: Any, target: Any) -> bool:
     """Copy each record's values to a row of bytes. False if one has another id or length than expected."""
     size = target.shape[1]
@@ -24,7 +24,7 @@ def copy_records(records: Any, sources: Any, ids: Any, length: int, rows: Any, t
     return True
 
 
-@kernel(_nrt=False)
+@kernel
 def read_headers(records: Any, ids: Any, lengths: Any) -> None:
     for at in range(len(records)):
         header = pointer(records[at], np.int64)

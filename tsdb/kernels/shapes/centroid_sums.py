@@ -35,7 +35,7 @@ def member_sums(
     return sums
 
 
-@kernel(_nrt=False)
+@kernel
 def _add_members(
     series: Any,
     clusters: Any,

@@ -8,21 +8,28 @@ import math
 from typing import Any
 
 import numpy as np
-from llvmlite import ir
-from numba.extending import intrinsic
 from numpy.typing import NDArray
 
 from tsdb.kernels.compiler.jit import kernel, routine
-from tsdb.kernels.compiler.vectors import DOUBLES, Typed, Vector, lane, maximum, minimum, multiply_add
+from tsdb.kernels.compiler.vectors import (
+    DOUBLE_LANES,
+    Vector,
+    as_exponent,
+    lane,
+    maximum,
+    minimum,
+    multiply_add,
+    vectors,
+)
 from tsdb.kernels.normalize import normalized
-from tsdb.kernels.shapes.fft import correlate, forward, transform_size, twiddles, vectors
+from tsdb.kernels.shapes.fft import correlate, forward, transform_size, twiddles
 
 Floats = NDArray[np.float64]
 
 TIE = 1e-13  # Correlations this close differ by rounding alone.
 
 # A vector fills one register: any wider, and a butterfly would spill. The results are the same.
-_WIDE, _NARROW = (0,) * DOUBLES, (0,)
+_WIDE, _NARROW = (0,) * DOUBLE_LANES, (0,)
 _LONG = 2**15  # From this many points on, idle lanes would cost real memory.
 _MILD_GAMMA = 600.0  # Up to here, no sum of exp(gamma * correlation) overflows.
 _ROUNDER = 1.5 * 2**52 + 1023  # Added to x, leaves the exponent field of 2^round(x) in the low bits.
@@ -79,7 +86,7 @@ def _plan(series: Floats) -> tuple[Any, ...]:
     return length, channels, size, twiddles(size), scratch[-scratch.ctypes.data % 64 // 8 :], lanes
 
 
-@kernel(_nrt=False)
+@kernel
 def _scale_to_unit(series: Any, length: int, channels: int) -> None:
     for row in range(len(series)):
         varying = 0  # Each channel that is not flat adds `length` to the squared norm.
@@ -93,7 +100,7 @@ def _scale_to_unit(series: Any, length: int, channels: int) -> None:
             series[row, at] *= scale
 
 
-@routine(_nrt=False)
+@routine
 def _load(series: Any, first: int, plan: Any) -> int:
     """Transform the rows from `first` on, one a lane, and return how many there were."""
     length, channels, size, roots, scratch, lanes = plan
@@ -113,7 +120,7 @@ def _load(series: Any, first: int, plan: Any) -> int:
     return count
 
 
-@routine(_nrt=False)
+@routine
 def _correlate(reference: Any, plan: Any) -> None:
     """Correlate the loaded rows with a spectrum, into the start of scratch.
 
@@ -123,7 +130,7 @@ def _correlate(reference: Any, plan: Any) -> None:
     correlate(vectors(scratch, 0, lanes), reference, vectors(scratch, 2 * size, lanes), channels, size, roots)
 
 
-@routine(_nrt=False)
+@routine
 def _peak(plan: Any) -> Vector:
     """The greatest correlation. That of every four lags, from -size up, goes to the end of scratch."""
     _, channels, size, _, scratch, lanes = plan
@@ -152,7 +159,7 @@ def _first_lag(plan: Any, row: int, floor: float) -> int:
     return lag
 
 
-@kernel(_nrt=False)
+@kernel
 def _transform(series: Any, plan: Any, result: Any) -> None:
     _, _, size, _, scratch, lanes = plan
     for first in range(0, len(series), len(lanes)):
@@ -161,7 +168,7 @@ def _transform(series: Any, plan: Any, result: Any) -> None:
                 result[first + row, at] = scratch[(2 * size + at) * len(lanes) + row]
 
 
-@kernel(_nrt=False)
+@kernel
 def _find_peaks(series: Any, plan: Any, references: Any, heights: Any, best_lags: Any) -> None:
     _, _, size, _, _, lanes = plan
     for first in range(0, len(series), len(lanes)):
@@ -176,18 +183,6 @@ def _find_peaks(series: Any, plan: Any, references: Any, heights: Any, best_lags
                 best_lags[first + row, reference] = lag
 
 
-@intrinsic
-def _as_exponent(_: Any, vector: Any) -> Typed:
-    """The power of two whose exponent field is each lane's low bits."""
-
-    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        integers = ir.VectorType(ir.IntType(64), vector.count)
-        moved = builder.shl(builder.bitcast(values[0], integers), ir.Constant(integers, [52] * vector.count))
-        return builder.bitcast(moved, values[0].type)
-
-    return vector(vector), emit
-
-
 @routine(forceinline=True)
 def _add_exp2(power: Vector, total: Vector) -> Vector:
     power = maximum(power, -1000.0)
@@ -199,10 +194,10 @@ def _add_exp2(power: Vector, total: Vector) -> Vector:
     even, odd = multiply_add(even, square, _EXP2[6]), multiply_add(odd, square, _EXP2[7])
     even, odd = multiply_add(even, square, _EXP2[8]), multiply_add(odd, square, _EXP2[9])
     value = multiply_add(odd, rest, multiply_add(even, square, _EXP2[10]))
-    return multiply_add(value, _as_exponent(rounded), total)
+    return multiply_add(value, as_exponent(rounded), total)
 
 
-@routine(_nrt=False)
+@routine
 def _write_log_sums(plan: Any, gamma: float, result: Any, column: int) -> None:
     length, _, size, _, scratch, lanes = plan
     lags, rate = vectors(scratch, 0, lanes), gamma / size / math.log(2.0)
@@ -216,7 +211,7 @@ def _write_log_sums(plan: Any, gamma: float, result: Any, column: int) -> None:
         result[row, column] = gamma * (lane(origin, row) / size) + math.log(lane(early + late, row))
 
 
-@kernel(_nrt=False)
+@kernel
 def _sum_lags(series: Any, plan: Any, references: Any, gamma: float, result: Any) -> None:
     _, _, size, _, scratch, lanes = plan
     for first in range(0, len(series), len(lanes)):

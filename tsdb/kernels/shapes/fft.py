@@ -15,12 +15,10 @@ import math
 from typing import Any
 
 import numpy as np
-from numba.core import types
-from numba.extending import intrinsic
 from numpy.typing import NDArray
 
 from tsdb.kernels.compiler.jit import routine
-from tsdb.kernels.compiler.vectors import RowsType, Typed, VectorType, first_item, multiply_add
+from tsdb.kernels.compiler.vectors import multiply_add
 
 Complex = tuple[Any, Any]
 
@@ -43,18 +41,6 @@ def twiddles(size: int) -> NDArray[np.float64]:
         passes.append(np.exp(2j * np.pi * np.outer(turns / radix, [1, 2, 3])))
         turns, size = np.add.outer(turns, np.arange(radix)).ravel() / radix, size // radix
     return np.concatenate(passes).view(np.float64).ravel()
-
-
-@intrinsic
-def vectors(_: Any, memory: Any, start: Any, lanes: Any) -> Typed:
-    """The memory from vector `start` on, in vectors as wide as the tuple `lanes` is long."""
-    result = RowsType(VectorType(memory.dtype, lanes.count))
-
-    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        first = first_item(context, builder, memory, values[0])
-        return builder.gep(builder.bitcast(first, context.get_value_type(result)), [values[1]])
-
-    return result(memory, types.intp, lanes), emit
 
 
 @_inlined
@@ -99,7 +85,7 @@ def _four(a: Complex, b: Complex, c: Complex, d: Complex) -> tuple[Complex, Comp
     return first, second, third, fourth
 
 
-@routine(_nrt=False)
+@routine
 def forward(data: Any, size: int, roots: Any) -> None:
     """Transform `size` points in place, given `twiddles(size)`."""
     span, root = size, 0
@@ -131,7 +117,7 @@ def forward(data: Any, size: int, roots: Any) -> None:
         root += 3
 
 
-@routine(_nrt=False)
+@routine
 def correlate(data: Any, left: Any, right: Any, channels: int, size: int, roots: Any) -> None:
     """Transform left * conj(right), summed over channels, back into `data`: `size` times too large."""
     root = len(roots) // 2 - 3 * (size // 4)

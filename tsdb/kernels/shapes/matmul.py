@@ -17,7 +17,7 @@ def product(left: NDArray[np.float64], right: NDArray[np.float64]) -> NDArray[np
     return result
 
 
-@kernel(_nrt=False)
+@kernel
 def _add_product(left: Any, right: Any, result: Any) -> None:
     for row in range(len(left)):
         for inner in range(len(right)):

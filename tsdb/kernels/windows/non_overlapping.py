@@ -8,7 +8,7 @@ from tsdb.kernels.compiler.vectors import minimum
 _RULED_OUT, _SKIPPED, _OVERLAPPED, _TAKEN, CERTAIN = -3, -2, -1, 1, 2
 
 
-@kernel(_nrt=False)
+@kernel
 def take_greedily(ids: Any, starts: Any, order: Any, spacing: int, complete: int, marks: Any) -> None:
     """Mark each window as a best-first pass finds it. They come sorted by (id, start); `order` ranks them.
 
