@@ -6,57 +6,8 @@ import pytest
 
 import tsdb
 from tests.naive import dtw as naive
-from tests.search.data import KINDS, as_compared, awkward, last_search
-
-
-def check_every_way(con, rng, rows, query, band, mode):
-    compared = {row: as_compared(con, series, mode) for row, series in rows.items()}
-    expected = naive.nearest(as_compared(con, query, mode), compared, band)
-    k = int(rng.choice([1, 3, 10, 70]))
-    for strategy in "index", "scan":
-        sql = "SELECT id, distance FROM dtw_knn(?, ?, 't', ?) WHERE strategy = ?"
-        assert con.execute(sql, [query, k, band, strategy]).fetchall() == expected[:k]
-
-    radius = expected[min(k, len(expected) - 1)][1]
-    within = con.execute("SELECT * FROM dtw_range(?, ?, 't', ?)", [query, radius, band]).fetchall()
-    assert within == [match for match in expected if match[1] <= radius]
-
-    sql = "SELECT id, match_distance FROM t WHERE series MATCH ? AND match_band = ? ORDER BY match_distance"
-    assert con.execute(sql, [query, band]).fetchmany(40) == expected[:40]
-
-    among = set(rng.integers(1, max(rows) + 5, 60).tolist())
-    found = con.execute(
-        "SELECT * FROM dtw_knn(?, ?, 't', ?, ?)", [query, k, band, tsdb.ids(among)]
-    ).fetchall()
-    assert found == [match for match in expected if match[0] in among][:k]
-
-    ids, distances = con.knn("t", [query] * 3, k, band)
-    assert list(zip(ids[2].tolist(), distances[2].tolist())) == expected[:k]
-
-
-@pytest.mark.parametrize("seed", range(48))
-def test_every_search_equals_a_naive_scan(con, seed):
-    rng = np.random.default_rng(seed)
-    kind, mode = KINDS[seed % 8], ("none", "zscore", "shared")[seed // 8 % 3]
-    channels, dtype = int(rng.choice([1, 1, 2, 3, 7])), rng.choice(["float32", "float64"])
-    shortest, spread = int(rng.choice([1, 2, 5, 16, 23, 40])), int(rng.choice([0, 0, 6]))
-    con.execute(f"CREATE VIRTUAL TABLE t USING tsdb(channels={channels}, dtype={dtype}, normalize={mode})")
-
-    def make():
-        return awkward(rng, kind, shortest + rng.integers(spread + 1), channels).astype(dtype)
-
-    batch = [make() for _ in range(700)]
-    rows = dict(zip(con.insert("t", batch).tolist(), batch))
-    con.execute("INSERT INTO t(t) VALUES ('optimize')")
-    for series in [*batch[:5], *(make() for _ in range(40))]:
-        rows[con.execute("INSERT INTO t(series) VALUES (?)", [series]).lastrowid] = series
-    for row in rng.choice(list(rows), 50, replace=False).tolist():
-        con.execute("DELETE FROM t WHERE id = ?", [row])
-        del rows[row]
-
-    bands = [0, 1, 3, "10%", "full", *(["itakura", "itakura:1.5"] if not spread else [])]
-    check_every_way(con, rng, rows, batch[0], bands[rng.integers(len(bands))], mode)
-    check_every_way(con, rng, rows, make().astype(np.float64), bands[rng.integers(len(bands))], mode)
+from tests.search.data import last_search
+from tests.search.differential import check_counters, check_every_way
 
 
 @pytest.mark.parametrize(("length", "size"), [(200, 200), (131, 90), (70, 260)])
@@ -117,19 +68,15 @@ def test_the_tree_prunes_and_the_counters_add_up(walks, rng, band):
     for strategy in "scan", "index":
         found = con.execute("SELECT * FROM dtw_knn(?, 5, 't', ?) WHERE strategy = ?", [query, band, strategy])
         assert found.fetchall() == list(zip((best + 1).tolist(), distances[best].tolist()))
+        check_counters(con)
         io = last_search(con)
-        pruned = sum(count for name, count in io.items() if name.startswith("pruned"))
-        assert io["candidates"] == len(batch) == pruned + io["dtw_computed"]
+        assert io["candidates"] == len(batch)
         if strategy == "scan":
             assert (io["series_read"], io["rtree_nodes"]) == (len(batch), 0)
             assert batch.nbytes <= io["bytes_read"] <= 1.2 * batch.nbytes
     assert io["rtree_nodes"] >= 2
     assert io["pruned_tree"] > 0
     assert io["series_read"] < len(batch) / 4
-
-
-def test_the_tree_passes_sqlites_own_check(walks):
-    assert walks[0].execute("SELECT rtreecheck('tsdb_1_tree')").fetchone() == ("ok",)
 
 
 def test_a_batch_equals_its_queries_one_by_one(walks, rng):

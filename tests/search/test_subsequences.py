@@ -4,68 +4,12 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 import tsdb
 from tests.naive import dtw as naive
-from tests.search.data import KINDS, as_compared, awkward, last_search
-
-MODES = "none", "zscore", "shared"
-FIND = "SELECT distance, id, start FROM dtw_find(?, ?, 't', ?) WHERE max_distance = ? AND overlap = ?"
+from tests.search.data import last_search
+from tests.search.differential import FIND, check_every_form, every_window
 
 
 def windows_of(series, size):
     return sliding_window_view(naive.shaped(series), size, axis=0).swapaxes(1, 2)
-
-
-def every_window(con, rows, query, band, mode):
-    """(distance, id, start), to the bit: on the values that ts_znorm gives."""
-    places = [(row, at) for row, series in rows.items() for at in range(len(series) - len(query) + 1)]
-    windows = [naive.shaped(as_compared(con, rows[row][at : at + len(query)], mode)) for row, at in places]
-    distances = naive.dtw_many(as_compared(con, query, mode), np.array(windows), band)
-    return [(distance, *place) for distance, place in zip(distances.tolist(), places)]
-
-
-def check_every_form(con, rng, rows, query, band, mode):
-    windows, size = every_window(con, rows, query, band, mode), len(query)
-    for overlap in 0, float(rng.choice([0.1, 0.25, 0.5, 0.9, 1])):
-        expected = naive.greedy(windows, size, overlap)
-        for k in 1, int(rng.choice([2, 5, 30, 5000])):
-            assert con.execute(FIND, [query, k, band, None, overlap]).fetchall() == expected[:k]
-        radius = expected[min(6, len(expected) - 1)][0]
-        within = [match for match in expected if match[0] <= radius]
-        for k in None, 3, 20:
-            assert con.execute(FIND, [query, k, band, radius, overlap]).fetchall() == within[:k]
-
-    among = {*rng.choice(list(rows), 3).tolist(), 10**6}
-    found = con.execute(FIND + " AND among = ?", [query, 4, band, None, 0, tsdb.ids(among)]).fetchall()
-    assert found == naive.greedy([window for window in windows if window[1] in among], size, k=4)
-
-
-@pytest.mark.parametrize("seed", range(24))
-def test_every_form_equals_a_naive_greedy_scan(con, seed):
-    rng = np.random.default_rng(seed)
-    kind, mode = KINDS[seed % 8], MODES[seed // 8 % 3]
-    channels, dtype = int(rng.choice([1, 1, 2, 5])), rng.choice(["float32", "float64"])
-    size = int(rng.choice([1, 2, 3, 8, 17, 33]))
-    con.execute(f"CREATE VIRTUAL TABLE t USING tsdb(channels={channels}, dtype={dtype}, normalize={mode})")
-
-    def make(length):
-        series = awkward(rng, kind, length, channels).astype(dtype)
-        flat = rng.integers(length)
-        series[flat : flat + 2 * size] = series[flat]
-        return series
-
-    batch = [make(length) for length in (300, max(size - 1, 1), size, size + 1, 90, 70)]
-    rows = dict(zip(con.insert("t", batch).tolist(), batch))
-    con.execute("INSERT INTO t(t) VALUES ('optimize')")  # Those rows are now in pages, and the next are not.
-    for row, series in (-4, batch[4]), (20, make(120)):
-        con.execute("INSERT INTO t(id, series) VALUES (?, ?)", [row, series])
-        rows[row] = series
-    con.append("t", 3, more := make(50))
-    rows[3] = np.concatenate([rows[3], more])
-    con.execute("DELETE FROM t WHERE id = 6")
-    del rows[6]
-
-    bands = [0, 1, 3, "10%", "full", "itakura"]
-    query = batch[4][20 : 20 + size] if seed % 3 == 0 else awkward(rng, kind, size, channels)
-    check_every_form(con, rng, rows, query, bands[rng.integers(len(bands))], mode)
 
 
 @pytest.mark.parametrize(("size", "band", "channels"), [(128, "10%", 1), (203, 4, 1), (70, "full", 2)])
