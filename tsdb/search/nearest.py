@@ -19,7 +19,7 @@ from tsdb.kernels.normalize import normalized
 from tsdb.search import pairs
 from tsdb.search.index_cache import Index, Selection, index_of
 from tsdb.search.io_log import Entry
-from tsdb.search.threads import Brake, prepare, run_together, tally_of
+from tsdb.search.threads import Brake, prepare, run_together, sum_counters
 from tsdb.series import Series
 from tsdb.store.collection import Collection, Ids
 
@@ -151,7 +151,7 @@ class Search:
             finally:  # Or the index would keep the pin, and itself, alive.
                 catalog.read_node = catalog.fetch = workers[0].refiner.poller.poll = None
 
-        counts = tally_of([worker.refiner for worker in workers])
+        counts = sum_counters([worker.refiner for worker in workers])
         candidates = selection.rows * len(queries)
         seen = counts["pruned_box"] + counts["pruned_paa"] + counts["pruned_two_pass"] + counts["series_read"]
         self.log.add({**counts, "candidates": candidates, "pruned_tree": candidates - seen})

@@ -16,7 +16,7 @@ from tsdb.kernels.dtw.collector import Collector
 from tsdb.kernels.windows.non_overlapping import CERTAIN, take_greedily
 from tsdb.kernels.windows.scan import Scanner, aim_scanner, new_scanner, search_windows
 from tsdb.search.io_log import Entry
-from tsdb.search.threads import Brake, prepare, tally_of
+from tsdb.search.threads import Brake, prepare, sum_counters
 from tsdb.series import Series
 from tsdb.store.collection import Collection, Ids
 from tsdb.store.schema import RECORDING
@@ -100,7 +100,7 @@ def find(
         for matches, last, windows in runner.map(search, sweep, brake.pull):
             greedy.add(matches, last.row, last.first + len(last.values) - size + 1)
             runner.report("dtw_find", done := done + windows, total)
-        log.add(tally_of([scanner.refiner for scanner in scanners]))
+        log.add(sum_counters([scanner.refiner for scanner in scanners]))
         return runner.result(runner.submit(greedy.finish))  # It may sort millions of matches.
 
 

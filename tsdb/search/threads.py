@@ -6,14 +6,14 @@ from typing import Any
 
 from tsdb.bands import Band
 from tsdb.errors import DataError
-from tsdb.kernels.dtw.refine import Refiner, Tally
+from tsdb.kernels.dtw.refine import Counters, Refiner
 from tsdb.runner import Runner, finish
 from tsdb.series import Series
 from tsdb.store.definition import Settings
 
 MAX_QUERY_VALUES = 1 << 21  # Each costs a thread about 600 bytes of working memory.
 
-_TALLIED = tuple(Tally.kind.fields)
+_COUNTER_NAMES = tuple(Counters.kind.fields)
 
 
 def check_query(query: Series, settings: Settings, what: str = "the query") -> None:
@@ -61,9 +61,9 @@ def prepare(
     probe, poller = refiner.probe, refiner.poller
     probe.mode, (probe.radius, probe.share, probe.slope) = settings.mode, band
     refiner.itemsize, poller.poll, poller.spent = itemsize, poll, 0
-    memoryview(refiner.tally).cast("B")[:] = bytes(8 * len(_TALLIED))
+    memoryview(refiner.counters).cast("B")[:] = bytes(8 * len(_COUNTER_NAMES))
 
 
-def tally_of(refiners: Sequence[Refiner]) -> dict[str, int]:
-    counts = (memoryview(refiner.tally).cast("B").cast("q") for refiner in refiners)
-    return dict(zip(_TALLIED, map(sum, zip(*counts))))
+def sum_counters(refiners: Sequence[Refiner]) -> dict[str, int]:
+    counts = (memoryview(refiner.counters).cast("B").cast("q") for refiner in refiners)
+    return dict(zip(_COUNTER_NAMES, map(sum, zip(*counts))))

@@ -41,7 +41,7 @@ _LIST = _SLOTS + 1
 
 
 @struct
-class Tally(Struct):
+class Counters(Struct):
     """What one thread has read and pruned, for tsdb_io."""
 
     rtree_nodes: int
@@ -49,6 +49,7 @@ class Tally(Struct):
     bytes_read: int
     series_read: int
     dtw_computed: int
+    pruned_tree: int
     pruned_box: int
     pruned_paa: int
     pruned_two_pass: int
@@ -65,7 +66,7 @@ class Refiner(Struct):
     group: LaneGroup
     best: Collector
     poller: Poller
-    tally: Tally
+    counters: Counters
     itemsize: int  # Of the candidates' raw values.
     # Each waiting candidate has a slot, with its ticket just before. A list of slots' addresses is kept for
     # each stage, and one of the free ones; each list starts with its count.
@@ -88,7 +89,7 @@ def new_refiner(size: int, longest: int, channels: int) -> Refiner:
     group.point(probe=probe, quantizer=quantizer)
     refiner.point(
         probe=probe, quantizer=quantizer, group=group, poller=Poller(),
-        tally=Tally(),
+        counters=Counters(),
     )  # fmt: skip
     refiner.allocate(
         pool=(_SLOTS + 1) * pitch, lists=(_FREE + 1) * _LIST, series=longest * channels,
@@ -111,16 +112,16 @@ def admit(refiner: Refiner, values: int, length: int, moments: Doubles, row: int
     channels, fresh, free = probe.channels, refiner.lists, offset(refiner.lists, _FREE * _LIST)
     slot = free[free[0]]
     levels, ticket = pointer(slot, np.uint16), pointer(slot - _TICKET_BYTES, np.int64)
-    refiner.tally.series_read += 1
+    refiner.counters.series_read += 1
     spend(refiner.poller, length * channels)
     if threshold < ENDLESS and not quantize_candidate(
         quantizer, probe, values, refiner.itemsize, length * channels, moments, threshold, levels
     ):
-        refiner.tally.pruned_keogh += 1
+        refiner.counters.pruned_keogh += 1
         return
     ticket[_VALUES], ticket[_LENGTH], ticket[_ID], ticket[_START] = values, length, row, start
     if probe.rigid or threshold >= ENDLESS:
-        refiner.tally.dtw_computed += 1
+        refiner.counters.dtw_computed += 1
         _measure(refiner, slot)
         return
     for j in range(length, probe.padded):
@@ -148,7 +149,7 @@ def _work(refiner: Refiner, least: int) -> None:
 
     Most die early but few vectors do, so DTW goes in stages, and survivors are gathered anew for each.
     """
-    probe, group, tally, sources = refiner.probe, refiner.group, refiner.tally, refiner.group.sources
+    probe, group, counters, sources = refiner.probe, refiner.group, refiner.counters, refiner.group.sources
     free, strips = offset(refiner.lists, _FREE * _LIST), probe.padded // STRIP
     stage = first = stop = 0
     while first < strips:
@@ -163,8 +164,8 @@ def _work(refiner: Refiner, least: int) -> None:
                 alive = warp_lanes(group, first, stop, limit, alive, refiner.poller)
             else:
                 alive &= at_most(bound_lanes(group), limit)
-                tally.dtw_computed += bit_count(alive)
-                tally.pruned_improved += count - bit_count(alive)
+                counters.dtw_computed += bit_count(alive)
+                counters.pruned_improved += count - bit_count(alive)
             if stop == strips:
                 _confirm(refiner, alive)
                 alive = 0

@@ -20,7 +20,7 @@ from tsdb.kernels.compiler.memory import (
     struct,
 )
 from tsdb.kernels.compiler.vectors import at_most, convert, load, maximum, minimum, multiply_add, splat, store
-from tsdb.kernels.dtw.refine import Tally
+from tsdb.kernels.dtw.refine import Counters
 from tsdb.kernels.knn.index_view import LEAF, UNREAD, Catalog, outline_of
 from tsdb.kernels.knn.query_summary import Sketch
 from tsdb.kernels.knn.summary_bounds import bound_box
@@ -76,7 +76,7 @@ def open_rows(catalog: Catalog, plan: Plan, page: int, masks: Masks) -> int:
 
 @routine
 def walk_tree(
-    catalog: Catalog, plan: Plan, sketch: Sketch, layout: int, limit: float, dive: bool, tally: Tally
+    catalog: Catalog, plan: Plan, sketch: Sketch, layout: int, limit: float, dive: bool, counters: Counters
 ) -> int:
     """Gather the pages of one layout within the squared MINDIST `limit`, and count them.
 
@@ -94,7 +94,7 @@ def walk_tree(
         node = plan.stack[depth]
         if catalog.child_count[node] == UNREAD:
             call_python(catalog.read_node, node)
-        tally.rtree_nodes += 1
+        counters.rtree_nodes += 1
         first = catalog.first_child[node]
         stop, nearest = first + catalog.child_count[node], math.inf
         for start in range(first, stop, CELL_LANES):

@@ -38,7 +38,7 @@ _worker_at = struct_at(Worker)
 @routine(apart=True)
 def _sift_coarsely(worker: Worker, visit: Visit, ahead: int) -> None:
     """Clear the rows that LB_PAA and their corners rule out, prefetching the next page's summary."""
-    sketch, tally, page, masks = worker.sketch, worker.refiner.tally, visit.page, visit.masks
+    sketch, counters, page, masks = worker.sketch, worker.refiner.counters, visit.page, visit.masks
     channels, blocks = sketch.probe.channels, block_count(worker.catalog.pages[page])
     coarse_bytes, end_bytes = channels * sketch.layout.coarse_segments * BLOCK_ROWS, channels * _END_BYTES
     coarse, bounds = read_summary(worker, page), rows(local(PAGE_ROWS, np.float32), 0, BLOCK_ROWS)
@@ -50,7 +50,7 @@ def _sift_coarsely(worker: Worker, visit: Visit, ahead: int) -> None:
         if live:
             bounds[block] = bound_coarse(sketch, coarse + at, False, ahead + at)
             masks[block] = live & at_most(bounds[block], 1)
-            tally.pruned_paa += bit_count(live) - bit_count(masks[block])
+            counters.pruned_paa += bit_count(live) - bit_count(masks[block])
             prefetch(ends + block * end_bytes, end_bytes if masks[block] and sketch.probe.corners else 0)
     for block in range(blocks):
         live = np.int64(masks[block])
@@ -58,7 +58,7 @@ def _sift_coarsely(worker: Worker, visit: Visit, ahead: int) -> None:
             corners = bound_corners(sketch, ends + block * end_bytes)
             store(visit.corners, block * BLOCK_ROWS, corners)
             masks[block] = live & at_most(bounds[block] + corners, 1)
-            tally.pruned_paa += bit_count(live) - bit_count(masks[block])
+            counters.pruned_paa += bit_count(live) - bit_count(masks[block])
             visit.blocks |= (masks[block] != 0) << block
     spend(worker.refiner.poller, (blocks + 4 * bit_count(visit.blocks)) * coarse_bytes // 8)
 
@@ -78,7 +78,7 @@ def _sift_finely(worker: Worker, visit: Visit, later: Visit) -> None:
             ahead = later.fine + lowest_bit(later.blocks) * size
         live, corners = np.int64(masks[block]), offset(visit.corners, block * BLOCK_ROWS)
         masks[block] = pass_fine(sketch, visit.fine + block * size, corners, live, ahead)
-        worker.refiner.tally.pruned_two_pass += bit_count(live) - bit_count(masks[block])
+        worker.refiner.counters.pruned_two_pass += bit_count(live) - bit_count(masks[block])
 
 
 @routine(apart=True)
@@ -100,7 +100,7 @@ def _scan(worker: Worker) -> None:
             coming, count = atomic_add(plan, "taken", 1), open_rows(catalog, plan, visit.page, visit.masks)
             resting, turn = fruitless >= _PATIENCE and turn % _REST > 0, turn + 1
             if bound > visit.limit:
-                worker.refiner.tally.pruned_box += count
+                worker.refiner.counters.pruned_box += count
             elif count and catalog.use_summaries and visit.limit < math.inf and not resting:
                 wanted = coming < plan.count and plan.bounds[coming] <= visit.limit
                 ahead = known_address(catalog, plan.pages[coming], 0) if wanted else 0
@@ -112,7 +112,7 @@ def _scan(worker: Worker) -> None:
                 continue
         if waiting.blocks:
             _sift_finely(worker, waiting, visit)
-            sifted = worker.refiner.tally.pruned_paa + worker.refiner.tally.pruned_two_pass
+            sifted = worker.refiner.counters.pruned_paa + worker.refiner.counters.pruned_two_pass
             fruitless, pruned = fruitless + 1 if sifted - pruned < _FEW_ROWS else 0, sifted
             read_rows(worker, waiting.page, waiting.masks)
         waiting, visit = visit, waiting

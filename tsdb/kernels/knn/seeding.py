@@ -80,7 +80,7 @@ def _seed(worker: Worker, ranked: int) -> None:
 @routine(apart=True)
 def plan_search(worker: Worker) -> None:
     catalog, plan, sketch, best = worker.catalog, worker.plan, worker.sketch, worker.refiner.best
-    probe, tally = sketch.probe, worker.refiner.tally
+    probe, counters = sketch.probe, worker.refiner.counters
     for seed in range(plan.seed_count):
         plan.seeded[plan.seeds[seed] // PAGE_ROWS] = 0
     plan.count = plan.taken = plan.seed_count = 0
@@ -94,7 +94,7 @@ def plan_search(worker: Worker) -> None:
         dive = seeding and catalog.use_tree and catalog.page_count > _DIVE_PAGES
         while True:
             limit = cutoff(probe, best.threshold)
-            reached = walk_tree(catalog, plan, sketch, layout, limit, dive, tally)
+            reached = walk_tree(catalog, plan, sketch, layout, limit, dive, counters)
             ranked, pruned = rank_pages(catalog, plan, sketch, reached, limit)
             if seeding:
                 _seed(worker, ranked)
@@ -102,4 +102,4 @@ def plan_search(worker: Worker) -> None:
                 break
             dive = False
         plan.count += ranked
-        tally.pruned_box += pruned
+        counters.pruned_box += pruned

@@ -91,9 +91,9 @@ def work_off(worker: Worker, keep: int) -> None:
 
 @routine(forceinline=True)
 def read_summary(worker: Worker, page: int) -> int:
-    tally = worker.refiner.tally
-    tally.pages_read += 1
-    tally.bytes_read += (
+    counters = worker.refiner.counters
+    counters.pages_read += 1
+    counters.bytes_read += (
         SUMMARY_PADDING + block_count(worker.catalog.pages[page]) * worker.sketch.layout.block_bytes
     )
     return value_address(worker.catalog, page, 0) + SUMMARY_PADDING
@@ -102,7 +102,7 @@ def read_summary(worker: Worker, page: int) -> int:
 @routine(apart=True)
 def read_rows(worker: Worker, page: int, masks: Masks) -> None:
     """Send the marked rows of a page on to the refiner."""
-    layout, tally, count = worker.sketch.layout, worker.refiner.tally, worker.catalog.pages[page].rows
+    layout, counters, count = worker.sketch.layout, worker.refiner.counters, worker.catalog.pages[page].rows
     first = stop = start = 0
     for block in range(PAGE_BLOCKS):
         wanted = np.int64(masks[block])
@@ -113,8 +113,8 @@ def read_rows(worker: Worker, page: int, masks: Masks) -> None:
                 value = slot // layout.per_value
                 first, stop = value * layout.per_value, minimum((value + 1) * layout.per_value, count)
                 start = value_address(worker.catalog, page, value + 1)
-                tally.pages_read += 1
-                tally.bytes_read += (stop - first) * layout.stride
+                counters.pages_read += 1
+                counters.bytes_read += (stop - first) * layout.stride
             record = worker.records[worker.pushed % _RING] = start + (slot - first) * layout.stride
             worker.pushed += 1
             prefetch(record, minimum(layout.stride, _PREFETCH_BYTES))

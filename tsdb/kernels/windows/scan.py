@@ -230,7 +230,7 @@ def search_windows(scanner_address: int, stretch: int, row: int, first: int, ste
     """
     scanner = _scanner_at(scanner_address)
     refiner, moments = scanner.refiner, scanner.moments
-    probe, tally, best = refiner.probe, refiner.tally, refiner.best
+    probe, counters, best = refiner.probe, refiner.counters, refiner.best
     size, channels = probe.size, probe.channels
     refiner.found, refiner.found_from = offset(found, 0), first
     chosen, last_twin = 0, -size
@@ -246,7 +246,7 @@ def search_windows(scanner_address: int, stretch: int, row: int, first: int, ste
             trusted = scanner.trusted_bits[start // STEP]
             limit = cutoff(probe, best.threshold + scanner.margin) * scanner.scale * scanner.scale
             wanted = present & (~trusted | _pass_paa(scanner, start, maximum(limit, 1e-30)))
-            tally.pruned_paa += bit_count(present) - bit_count(wanted) if step == 1 else 0
+            counters.pruned_paa += bit_count(present) - bit_count(wanted) if step == 1 else 0
             while wanted:
                 lane = lowest_bit(wanted)
                 wanted &= wanted - 1
@@ -255,7 +255,7 @@ def search_windows(scanner_address: int, stretch: int, row: int, first: int, ste
                 # In a flat stretch each window is its predecessor's twin, and all would tie.
                 if position and _is_still(window, size, channels, maximum(size - position + last_twin, 0)):
                     found[position], last_twin = _TWIN, position
-                    tally.series_read += 1
+                    counters.series_read += 1
                     continue
                 if probe.mode != NONE and not trusted >> lane & 1:
                     measure(window, size, channels, probe.mode, moments)
