@@ -1,1 +1,1 @@
-"""Compiled arithmetic: arrays in, arrays out. Every module here but `layout` loads numba."""
+"""Compiled arithmetic: arrays in, arrays out. Every module here but `pages.format` loads numba."""
