@@ -5,7 +5,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).parent.parent
 LAYERS = [
-    {"errors", "series", "bands", "times", "grid", "sqltext", "runner"},
+    {"errors", "checks", "series", "bands", "times", "grid", "sqltext", "runner"},
     {"kernels"},
     {"store"},
     {"search", "mining"},

@@ -39,11 +39,11 @@ def ucr_names(data: Path) -> list[str]:
 def load_split(con: tsdb.Connection, data: Path, name: str, **settings: Any) -> None:
     """Load a UCR or UEA set as the collections `train` and `test`, created with these options."""
     from tsdb.files.load import load  # DuckDB is slow to import, and most benchmarks have no use for it.
-    from tsdb.files.source import Options
+    from tsdb.files.source import LoadOptions
 
     folder, suffix = (data / "ucr", "tsv") if (data / "ucr" / name).is_dir() else (data / "uea", "ts")
     for part in "train", "test":
-        load(con, part, [str(folder / name / f"{name}_{part.upper()}.{suffix}")], Options(), settings)
+        load(con, part, [str(folder / name / f"{name}_{part.upper()}.{suffix}")], LoadOptions(), settings)
 
 
 def split(data: Path, name: str) -> list[tuple[Any, NDArray[Any]]]:

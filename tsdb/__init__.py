@@ -31,8 +31,8 @@ from tsdb.errors import (
     ProgrammingError,
     Warning,
 )
-from tsdb.extension import register
 from tsdb.extension.arguments import ids
+from tsdb.extension.registration import register
 from tsdb.series import pack, unpack
 
 __version__ = "0.1.0"

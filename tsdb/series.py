@@ -80,6 +80,23 @@ def check_values(series: Series, what: str) -> None:
     raise DataError(f"{what} has {value:g} at {place}; magnitudes are limited to {MAX_MAGNITUDE:g}")
 
 
+def check_shapes(what: str, shape: tuple[int, ...], other: str, other_shape: tuple[int, ...]) -> None:
+    if shape[1] != other_shape[1]:
+        raise DataError(f"channels differ: {shape[1]} in {what}, {other_shape[1]} in {other}")
+    if shape[0] != other_shape[0]:
+        raise DataError(
+            f"lengths differ: {shape[0]} in {what}, {other_shape[0]} in {other}; "
+            f"shapes are compared at one length, which ts_resample(series, {other_shape[0]}) gives"
+        )
+
+
+def unpadded(row: Any) -> Any:
+    """A row of a 3-D array without the trailing steps of NaN that tslearn pads shorter series with."""
+    if row.ndim == 2 and row.dtype.kind == "f" and np.isnan(row[-1]).all():
+        return row[: len(row) - np.argmin(np.isnan(row[::-1]).all(axis=1))]
+    return row
+
+
 def header(length: int, channels: int, itemsize: int) -> bytes:
     return HEADER.pack(MAGIC, itemsize, channels, length)
 

@@ -7,7 +7,7 @@ import numpy as np
 import openpyxl
 import pytest
 
-from tsdb.files.source import Options, Source
+from tsdb.files.source import LoadOptions, Source
 from tsdb.files.tables import recordings
 from tsdb.runner import Runner
 
@@ -151,7 +151,7 @@ def test_a_long_query_reports_and_can_be_stopped(tmp_path):
     def stop(task, done, total):
         raise KeyboardInterrupt(task)
 
-    with closing(Runner(1)) as runner, closing(Source("a.csv", Options(), tmp_path, runner)) as source:
+    with closing(Runner(1)) as runner, closing(Source("a.csv", LoadOptions(), tmp_path, runner)) as source:
         runner.on_progress = stop
         with pytest.raises(KeyboardInterrupt, match="sorting a.csv"):
             source.stream("sorting", "SELECT sum(hash(n)) FROM range(1000000000000) AS endless(n)")

@@ -7,7 +7,8 @@ import openpyxl
 import pytest
 
 import tsdb
-from tsdb.files.tables import records, wide
+from tsdb.files.parsing import records
+from tsdb.files.tables import wide
 
 CLEAN = "name,label,t1,t2,t3\nann,1,0.5,-1.25,2\nbo,2,3,4.5,6\n"
 ROWS = [("ann", 1, [0.5, -1.25, 2]), ("bo", 2, [3, 4.5, 6])]

@@ -12,9 +12,9 @@ from apsw.unicode import text_width
 from tsdb.cli.progress import bar
 from tsdb.dbapi.cursor import Cursor
 from tsdb.extension.functions.values import sparkline
-from tsdb.files.guess.cells import csv_cell
+from tsdb.files.parsing.cells import csv_cell
 
-Rows = Iterable[Sequence[Any]]
+_Result = Iterable[Sequence[Any]]
 
 _ROWS_MEASURED = 1000
 _SPARKLINE_WIDTH = 40
@@ -29,7 +29,7 @@ def write_result(cursor: Cursor, format: str, out: TextIO) -> None:
         writer([column[0] for column in cursor.description], cursor, out)
 
 
-def write_table(names: Sequence[str], rows: Rows, out: TextIO) -> None:
+def write_table(names: Sequence[str], rows: _Result, out: TextIO) -> None:
     rows = iter(rows)
     first = list(islice(rows, _ROWS_MEASURED))
     lines = [[shown(value) for value in row] for row in (names, *first)]
@@ -57,12 +57,12 @@ def shown(value: Any) -> str:
     return "NULL" if value is None else str(value).translate(_ESCAPES)
 
 
-def _write_csv(names: Sequence[str], rows: Rows, out: TextIO) -> None:
+def _write_csv(names: Sequence[str], rows: _Result, out: TextIO) -> None:
     for row in chain([names], rows):
         out.write((",".join(map(csv_cell, row)) or '""') + "\n")
 
 
-def _write_json(names: Sequence[str], rows: Rows, out: TextIO) -> None:
+def _write_json(names: Sequence[str], rows: _Result, out: TextIO) -> None:
     keys = [json.dumps(f"{name}:{at}" if name in names[:at] else name) for at, name in enumerate(names)]
     out.write("[")
     for count, row in enumerate(rows):

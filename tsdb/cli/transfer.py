@@ -15,10 +15,10 @@ _SETTINGS = ("length", "channels", "dtype", "normalize", "band", "timed")
 
 def load(arguments: Namespace) -> None:
     from tsdb.files.load import load
-    from tsdb.files.source import Options
+    from tsdb.files.source import LoadOptions
 
     given: dict[str, Any] = {n: tuple(v) if isinstance(v, list) else v for n, v in vars(arguments).items()}
-    options = Options(**{field.name: given[field.name] for field in fields(Options)})
+    options = LoadOptions(**{field.name: given[field.name] for field in fields(LoadOptions)})
     settings = {name: given[name] for name in _SETTINGS if given[name] is not None}
     if str(arguments.band).isdecimal():
         settings["band"] = int(arguments.band)

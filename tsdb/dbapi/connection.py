@@ -12,13 +12,13 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from tsdb import errors
+from tsdb.checks import choice, real
 from tsdb.dbapi.bulk import methods
 from tsdb.dbapi.conversion import from_sql, to_sql
 from tsdb.dbapi.cursor import Cursor, Parameters, RowFactory
 from tsdb.dbapi.opening import open_database
 from tsdb.dbapi.translation import translated
-from tsdb.extension import open_session
-from tsdb.extension.arguments import choice, real
+from tsdb.extension.registration import open_session
 from tsdb.runner import Progress
 from tsdb.store import forks
 

@@ -1,7 +1,6 @@
-"""Checks on the arguments of SQL functions and of CREATE VIRTUAL TABLE."""
+"""Arguments that only SQL has: the ids in `among`, and those of CREATE VIRTUAL TABLE."""
 
 import json
-import math
 import re
 from collections.abc import Collection, Iterable
 from contextlib import suppress
@@ -17,28 +16,8 @@ _OPTION = re.compile(r"(\w+)\s*=\s*(.*)", re.DOTALL)
 _WORDS = {"true": 1, "false": 0, "null": None}
 
 
-def whole(value: Any, name: str, least: int = 0, most: int = 2**63 - 1) -> int:
-    if isinstance(value, int | np.integer) and least <= value <= most:
-        return int(value)
-    wanted = f"at least {least}" if most == 2**63 - 1 else f"from {least} to {most}"
-    raise ProgrammingError(f"{name} must be an integer {wanted}, not {value!r:.40}")
-
-
-def real(value: Any, name: str, least: float = 0.0, most: float = math.inf) -> float:
-    if isinstance(value, int | float | np.integer | np.floating) and least <= value <= most:
-        return float(value)
-    wanted = f"at least {least:g}" if most == math.inf else f"from {least:g} to {most:g}"
-    raise ProgrammingError(f"{name} must be a number {wanted}, not {value!r:.40}")
-
-
-def choice(value: Any, name: str, choices: Collection[str]) -> str:
-    if isinstance(value, str) and value.lower() in choices:
-        return value.lower()
-    raise ProgrammingError(f"{name} must be one of {', '.join(map(repr, choices))}, not {value!r:.40}")
-
-
 def ids(sequence: Iterable[int]) -> str:
-    """Row ids in the form that the `among` argument takes."""
+    """SqlRow ids in the form that the `among` argument takes."""
     values = sequence.tolist() if isinstance(sequence, np.ndarray) else list(sequence)
     return json.dumps(_id_array([int(v) if isinstance(v, np.integer) else v for v in values]).tolist())
 

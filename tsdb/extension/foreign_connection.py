@@ -5,7 +5,7 @@ from typing import Any
 import apsw
 
 
-class Borrowed:
+class ForeignConnection:
     """It stands in for the connection, but gives plain rows whatever the application makes of its own."""
 
     def __init__(self, db: apsw.Connection) -> None:

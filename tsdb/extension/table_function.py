@@ -9,15 +9,14 @@ from numpy.typing import NDArray
 
 from tsdb.errors import ProgrammingError
 
-Row = Sequence[Any]
-Rows = Callable[..., Iterable[Row]]
+SqlRow = Sequence[Any]
 
 _NOT_ON_A_COLUMN = (apsw.SQLITE_INDEX_CONSTRAINT_LIMIT, apsw.SQLITE_INDEX_CONSTRAINT_OFFSET)
 _ROWS_AT_ONCE = 4096
 
 
 def create_table_function(
-    db: apsw.Connection, name: str, columns: str, rows: Rows, ordered_by: str = "", innocuous: bool = True
+    db: apsw.Connection, name: str, columns: str, rows: Callable[..., Iterable[SqlRow]], ordered_by: str = ""
 ) -> None:
     """Offer `rows` to SQL as the table `name`, with the comma-separated `columns`.
 
@@ -25,7 +24,7 @@ def create_table_function(
     one with a default means that default, except for `among`. Unless it returns an iterator, its
     result is reused while the arguments stay the same, so the inner side of a join does its work once.
     """
-    module: Any = _Function(name, columns, rows, ordered_by, innocuous)
+    module: Any = _Function(name, columns, rows, ordered_by)
     db.create_module(name, module, use_bestindex_object=True, eponymous_only=True, read_only=True)
 
 
@@ -35,7 +34,7 @@ class ArrayRows:
     def __init__(self, *columns: NDArray[Any], make: Callable[[Any], Any] = tuple) -> None:
         self._columns, self._make = columns, make
 
-    def __iter__(self) -> Iterator[Row]:
+    def __iter__(self) -> Iterator[SqlRow]:
         for start in range(0, len(self._columns[0]), _ROWS_AT_ONCE):
             part = [column[start : start + _ROWS_AT_ONCE].tolist() for column in self._columns]
             yield from map(self._make, zip(*part))
@@ -44,8 +43,10 @@ class ArrayRows:
 class _Function:
     """Module and table in one, as an eponymous table has no state."""
 
-    def __init__(self, name: str, columns: str, rows: Rows, ordered_by: str, innocuous: bool) -> None:
-        self.name, self.rows, self.innocuous = name, rows, innocuous
+    def __init__(
+        self, name: str, columns: str, rows: Callable[..., Iterable[SqlRow]], ordered_by: str
+    ) -> None:
+        self.name, self.rows = name, rows
         self.columns = columns.split(", ")
         self.order = [self.columns.index(column) for column in ordered_by.split(", ") if column]
         parameters = [p for p in inspect.signature(rows).parameters.values() if p.kind != p.KEYWORD_ONLY]
@@ -54,8 +55,7 @@ class _Function:
         self.usage = f"{name}({', '.join(self.arguments)})"
 
     def Connect(self, db: apsw.Connection, *_: str) -> tuple[str, "_Function"]:
-        if self.innocuous:
-            db.vtab_config(apsw.SQLITE_VTAB_INNOCUOUS)
+        db.vtab_config(apsw.SQLITE_VTAB_INNOCUOUS)
         columns = [f'"{name}"' for name in self.columns] + [f'"{name}" HIDDEN' for name in self.arguments]
         return f"CREATE TABLE x({', '.join(columns)})", self
 
@@ -117,8 +117,8 @@ class _Cursor:
         self._function = function
         self._width = len(function.columns)
         self._given: dict[str, Any] = {}
-        self._result: Iterable[Row] = iter(())
-        self._rows: Iterator[Row] = iter(())
+        self._result: Iterable[SqlRow] = iter(())
+        self._rows: Iterator[SqlRow] = iter(())
         self._row: Any = None
         self._position = 0
         self._calls: dict[frozenset[tuple[str, Any]], int] = {}

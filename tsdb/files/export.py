@@ -14,7 +14,7 @@ from tsdb.dbapi.connection import Connection
 from tsdb.errors import ProgrammingError
 from tsdb.files.catalog import find_collection
 from tsdb.files.duck import MEMORY, open_duckdb
-from tsdb.files.guess.cells import csv_cell
+from tsdb.files.parsing.cells import csv_cell
 from tsdb.series import Series
 from tsdb.sqltext import quote_name, quote_text
 from tsdb.times import MICROSECONDS, parse_time

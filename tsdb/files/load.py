@@ -9,6 +9,7 @@ from typing import Any
 
 from tsdb.dbapi.connection import Connection
 from tsdb.errors import DataError, IntegrityError, ProgrammingError
+from tsdb.files.destination import Destination
 from tsdb.files.duck import ERRORS
 from tsdb.files.formats import convert
 from tsdb.files.formats.npy import read_npy
@@ -16,18 +17,17 @@ from tsdb.files.formats.parquet import ParquetTable
 from tsdb.files.formats.text import TextTable
 from tsdb.files.formats.ucr import read_arff, read_ts
 from tsdb.files.guess.totals import drop_totals
-from tsdb.files.report import Summary
-from tsdb.files.source import Batch, Options, Source
+from tsdb.files.report import LoadReport
+from tsdb.files.source import LoadOptions, NewRows, Source
 from tsdb.files.tables.long import read_long
 from tsdb.files.tables.wide import read_wide
-from tsdb.files.writer import Writer
 
 _UNTIMED = "stored no times, as the collection is not timed"
 
 
 def load(
-    con: Connection, collection: str, files: Sequence[str], options: Options, settings: dict[str, Any]
-) -> list[Summary]:
+    con: Connection, collection: str, files: Sequence[str], options: LoadOptions, settings: dict[str, Any]
+) -> list[LoadReport]:
     """Load `files` in one transaction. `settings` are the collection's options, if it has to be created."""
     if options.time and not options.value:
         raise ProgrammingError("--time needs --value, the column or columns with the readings")
@@ -35,14 +35,16 @@ def load(
         raise ProgrammingError("a long table keeps its --by columns; --keep is for wide tables")
     with con:
         con.execute("BEGIN IMMEDIATE")
-        writer = Writer(con, collection, settings)
-        fixed: dict[str, Any] = {name: writer.settings.get(name) for name in ("channels", "length", "dtype")}
+        destination = Destination(con, collection, settings)
+        fixed: dict[str, Any] = {
+            name: destination.settings.get(name) for name in ("channels", "length", "dtype")
+        }
         options = replace(options, **fixed)
-        return [_load_file(con, writer, name, options) for name in files]
+        return [_load_file(con, destination, name, options) for name in files]
 
 
-def _load_file(con: Connection, writer: Writer, name: str, options: Options) -> Summary:
-    summary = Summary(name)
+def _load_file(con: Connection, destination: Destination, name: str, options: LoadOptions) -> LoadReport:
+    report = LoadReport(name)
     with (
         TemporaryDirectory(prefix="tsdb-") as scratch,
         closing(Source(name, options, Path(scratch), con.session.runner)) as source,
@@ -50,23 +52,23 @@ def _load_file(con: Connection, writer: Writer, name: str, options: Options) -> 
         try:
             for batch in _batches(source):
                 try:
-                    summary.columns = writer.write(batch)
+                    report.columns = destination.write(batch)
                 except (DataError, IntegrityError) as error:
-                    after = f" (after its first {summary.count:,} series)" if summary.count else ""
+                    after = f" (after its first {report.count:,} series)" if report.count else ""
                     cause = "it repeats an id or a unique value: " * isinstance(error, IntegrityError)
                     raise source.error(f"{cause}{error}{after}") from None
-                summary.add(batch)
-                if batch.timing and not writer.settings["timed"] and _UNTIMED not in source.notes:
+                report.add(batch)
+                if batch.timing and not destination.settings["timed"] and _UNTIMED not in source.notes:
                     source.notes.append(_UNTIMED)
         except ERRORS as error:
             raise source.error(str(error).splitlines()[0]) from None
-    summary.finish(source)
-    if not summary.count:
-        raise DataError("; ".join([f"{name}: it has no usable data", *summary.notes]))
-    return summary
+    report.finish(source)
+    if not report.count:
+        raise DataError("; ".join([f"{name}: it has no usable data", *report.notes]))
+    return report
 
 
-def _batches(source: Source) -> Iterator[Batch]:
+def _batches(source: Source) -> Iterator[NewRows]:
     suffix = source.path.suffix.lower()
     if suffix in (".xls", ".ods", ".zip", ".npz", ".json"):
         raise source.error(f"{suffix} files are not read; use CSV, xlsx, Parquet or .npy")
@@ -88,12 +90,12 @@ def _batches(source: Source) -> Iterator[Batch]:
     return _table(TextTable(source))
 
 
-def _table(table: TextTable | ParquetTable) -> Iterator[Batch]:
+def _table(table: TextTable | ParquetTable) -> Iterator[NewRows]:
     drop_totals(table)
     return read_long(table) if table.source.options.value else read_wide(table)
 
 
-def _whole_file(source: Source, reader: Callable[[Source], Iterator[Batch]]) -> Iterator[Batch]:
+def _whole_file(source: Source, reader: Callable[[Source], Iterator[NewRows]]) -> Iterator[NewRows]:
     options = source.options
     if options.value or options.by or options.keep or options.label is not None:
         raise source.error("it has no columns for --time, --value, --by, --keep or --label to choose")

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from tsdb.dbapi.bulk.batches import unpadded
-from tsdb.files.guess.cells import folded, plain
-from tsdb.files.source import Batch, Source
+from tsdb.files.parsing.cells import folded, plain
+from tsdb.files.source import NewRows, Source
+from tsdb.series import unpadded
 
 _COUNTED = {
     "filled": "filled {} by interpolation",
@@ -19,7 +19,7 @@ _COUNTED = {
 _SPELLINGS_KEPT = 10_000
 
 
-class Summary:
+class LoadReport:
     def __init__(self, name: str) -> None:
         self.name = name
         self.count = self.channels = 0
@@ -36,7 +36,7 @@ class Summary:
         lengths = self._lengths | {self._last_length}
         return sorted({min(lengths), max(lengths)})
 
-    def add(self, batch: Batch) -> None:
+    def add(self, batch: NewRows) -> None:
         lengths = _lengths(batch.series)
         if batch.continues:
             lengths[0] += self._last_length

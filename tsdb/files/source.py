@@ -22,7 +22,7 @@ _POLL_SECONDS = 0.05
 
 
 @dataclass(frozen=True)
-class Options:
+class LoadOptions:
     """How to read a file. Each field is the `tsdb load` flag of the same name."""
 
     time: tuple[str, ...] = ()
@@ -50,8 +50,8 @@ class Options:
 
 
 @dataclass
-class Batch:
-    """Series, as an array or a list, with a value for each in every column."""
+class NewRows:
+    """A batch of series, as an array or a list, with a value for each in every column."""
 
     series: Any
     columns: dict[str, list[Any]] = field(default_factory=dict)
@@ -63,7 +63,7 @@ class Batch:
 class Source:
     """One file being loaded, and the record of what was done to it."""
 
-    def __init__(self, name: str, options: Options, scratch: Path, runner: Runner) -> None:
+    def __init__(self, name: str, options: LoadOptions, scratch: Path, runner: Runner) -> None:
         self.name, self.options, self.scratch, self.runner = name, options, scratch, runner
         self.path = Path(name).absolute()  # Becomes a copy in `scratch` if the file has to be converted.
         self.unit = "line"

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tsdb.integrations.neighbors import Band, NeighborsClassifier
+from tsdb.integrations.neighbors import NeighborsClassifier, SpelledBand
 
 
 class KNeighborsTimeSeriesClassifier(NeighborsClassifier):
@@ -32,7 +32,7 @@ class KNeighborsTimeSeriesClassifier(NeighborsClassifier):
     def _is_euclidean(self) -> bool:
         return self.distance != "dtw"
 
-    def _search_band(self, length: int) -> Band:
+    def _search_band(self, length: int) -> SpelledBand:
         given = {name: value for name, value in (self.distance_params or {}).items() if value is not None}
         if self.distance not in ("dtw", "euclidean", "squared"):
             raise ValueError(f"distance must be 'dtw', 'euclidean' or 'squared', not {self.distance!r}")

@@ -13,11 +13,10 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 import tsdb
-from tsdb.dbapi.bulk.batches import unpadded
 from tsdb.runner import available_cores
-from tsdb.series import as_floats
+from tsdb.series import as_floats, unpadded
 
-Band = int | str
+SpelledBand = int | str
 
 
 class NeighborsClassifier(ClassifierMixin, BaseEstimator):
@@ -27,7 +26,7 @@ class NeighborsClassifier(ClassifierMixin, BaseEstimator):
     weights: Any
     n_jobs: int | None
 
-    def _search_band(self, length: int) -> Band:
+    def _search_band(self, length: int) -> SpelledBand:
         """The band that the parameters ask for, when the shortest training series has `length` points."""
         raise NotImplementedError
 

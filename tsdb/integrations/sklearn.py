@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from tsdb.integrations.neighbors import Band, NeighborsClassifier
+from tsdb.integrations.neighbors import NeighborsClassifier, SpelledBand
 
 _CONSTRAINTS = {"sakoe_chiba": "sakoe_chiba_radius", "itakura": "itakura_max_slope"}
 
@@ -23,7 +23,7 @@ class KNeighborsTimeSeriesClassifier(NeighborsClassifier):
         n_jobs: int | None = None,
         verbose: int = 0,
         *,
-        band: Band | None = None,
+        band: SpelledBand | None = None,
     ) -> None:
         self.n_neighbors = n_neighbors
         self.weights = weights
@@ -36,7 +36,7 @@ class KNeighborsTimeSeriesClassifier(NeighborsClassifier):
     def _is_euclidean(self) -> bool:
         return self.metric == "euclidean"
 
-    def _search_band(self, length: int) -> Band:
+    def _search_band(self, length: int) -> SpelledBand:
         given = {name: value for name, value in (self.metric_params or {}).items() if value is not None}
         if self.metric not in ("dtw", "euclidean"):
             raise ValueError(f"metric must be 'dtw' or 'euclidean', not {self.metric!r}")
@@ -47,7 +47,7 @@ class KNeighborsTimeSeriesClassifier(NeighborsClassifier):
         return _constrained_band(given) if self.band is None else self.band
 
 
-def _constrained_band(given: dict[str, Any]) -> Band:
+def _constrained_band(given: dict[str, Any]) -> SpelledBand:
     if unknown := sorted(given.keys() - {"global_constraint", *_CONSTRAINTS.values()}):
         raise ValueError(f"metric_params has {unknown[0]!r}, which is not supported")
     implied = [name for name, parameter in _CONSTRAINTS.items() if parameter in given]

@@ -16,9 +16,9 @@ from tsdb.runner import Runner
 
 Ids = NDArray[np.int64]
 Batch = tuple[Ids, NDArray[Any]]  # Ids, and their series as (rows, length, channels).
-Summary = TypeVar("Summary")
-Step = Callable[[Ids, Floats], Summary]
-Merge = Callable[[Summary, Summary], Summary]
+Partial = TypeVar("Partial")
+Step = Callable[[Ids, Floats], Partial]
+Merge = Callable[[Partial, Partial], Partial]
 
 _BLOCK_VALUES = 2**17
 _BLOCK_WORK = 2**23  # Values times comparisons: some ten milliseconds.
@@ -30,8 +30,8 @@ class Population(Protocol):
     shape: tuple[int, int]
 
     def reduce(
-        self, step: Step[Summary], merge: Merge[Summary], comparisons: int, progress: Callable[[int], object]
-    ) -> Summary:
+        self, step: Step[Partial], merge: Merge[Partial], comparisons: int, progress: Callable[[int], object]
+    ) -> Partial:
         """Merge `step(ids, units)` of all blocks, telling `progress` how many rows are done.
 
         `comparisons`, the correlations that `step` makes for each row, sizes the blocks.
@@ -53,21 +53,21 @@ class LocalPopulation:
         self._kept: list[Batch] = []
 
     def reduce(
-        self, step: Step[Summary], merge: Merge[Summary], comparisons: int, progress: Callable[[int], object]
-    ) -> Summary:
+        self, step: Step[Partial], merge: Merge[Partial], comparisons: int, progress: Callable[[int], object]
+    ) -> Partial:
         if not self._kept and self.count * self.shape[0] * self.shape[1] <= _KEPT_VALUES:
             ids, series = zip(*self._read())
             self._kept = [(np.concatenate(ids), units(np.concatenate(series)))]
 
-        def run(block: Batch) -> tuple[int, Summary]:
+        def run(block: Batch) -> tuple[int, Partial]:
             return len(block[0]), step(block[0], block[1] if self._kept else units(block[1]))
 
         total: Any = None
         done = 0
         results: Any = self._runner.map(run, blocks(self._kept or self._read(), comparisons))
         with closing(results):
-            for rows, summary in results:
-                total, done = merge(total, summary) if done else summary, done + rows
+            for rows, partial in results:
+                total, done = merge(total, partial) if done else partial, done + rows
                 progress(done)
         return total
 

@@ -11,7 +11,6 @@ from pyspark.sql import DataFrame, types
 
 from tsdb.dbapi.connection import Connection
 from tsdb.errors import ProgrammingError
-from tsdb.extension.functions.shapes import check_shapes
 from tsdb.extension.models import fitted
 from tsdb.extension.models.catalog import find_model
 from tsdb.extension.models.options import grail_options, kshape_options
@@ -20,6 +19,7 @@ from tsdb.kernels.shapes.correlation import units
 from tsdb.mining import grail, kshape
 from tsdb.mining.population import block_rows
 from tsdb.runner import Progress
+from tsdb.series import check_shapes
 from tsdb.spark.columns import map_batches, series_column, series_of
 from tsdb.spark.population import SparkPopulation
 

@@ -14,7 +14,7 @@ from pyspark.sql import DataFrame, functions
 
 from tsdb.errors import DataError
 from tsdb.kernels.shapes.correlation import units
-from tsdb.mining.population import Batch, Merge, Step, Summary, blocks, sampled
+from tsdb.mining.population import Batch, Merge, Partial, Step, blocks, sampled
 from tsdb.spark.columns import id_column, ids_of, map_batches, series_column, series_of, unequal
 
 _FAN_IN = 64  # The most partial results that one process merges.
@@ -41,9 +41,9 @@ class SparkPopulation:
         return cls(batches, count, shapes.pop(), cleanup)
 
     def reduce(
-        self, step: Step[Summary], merge: Merge[Summary], comparisons: int, progress: Callable[[int], object]
-    ) -> Summary:
-        def summarize(batches: Iterable[Batch]) -> Iterator[Summary]:
+        self, step: Step[Partial], merge: Merge[Partial], comparisons: int, progress: Callable[[int], object]
+    ) -> Partial:
+        def summarize(batches: Iterable[Batch]) -> Iterator[Partial]:
             return (step(ids, units(series)) for ids, series in blocks(batches, comparisons))
 
         total = tree_reduce(self._batches.mapPartitions(summarize), merge)
@@ -59,7 +59,7 @@ class SparkPopulation:
         return SparkPopulation(kept, kept.map(lambda batch: len(batch[0])).sum(), self.shape, self._cleanup)
 
 
-def tree_reduce(results: RDD, merge: Merge[Summary]) -> Summary:
+def tree_reduce(results: RDD, merge: Merge[Partial]) -> Partial:
     depth = max(math.ceil(math.log(results.getNumPartitions(), _FAN_IN)), 1)
     return results.treeReduce(merge, depth)
 

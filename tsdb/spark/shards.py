@@ -21,9 +21,9 @@ from numpy.typing import NDArray
 from pyspark import TaskContext
 from pyspark.sql import DataFrame, SparkSession, types
 
+from tsdb.checks import whole
 from tsdb.dbapi.connection import Connection, FilePath, connect
 from tsdb.errors import DataError, IntegrityError, OperationalError, ProgrammingError
-from tsdb.extension.arguments import whole
 from tsdb.spark.columns import each_series, id_column, ids_of, map_batches, named, series_column, series_of
 from tsdb.spark.population import tree_reduce
 from tsdb.sqltext import quote_name, quote_text

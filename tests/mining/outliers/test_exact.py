@@ -4,7 +4,7 @@ import pytest
 from tests.mining.outliers import awkward
 from tests.naive import outliers as naive
 from tsdb.mining.outliers import distance_form, exact, limits
-from tsdb.mining.outliers.ranking import Options, rank
+from tsdb.mining.outliers.ranking import OutlierOptions, rank
 from tsdb.mining.outliers.rows import Rows
 from tsdb.mining.outliers.single import Reference
 from tsdb.runner import Runner
@@ -13,7 +13,7 @@ RUNNER = Runner(2)
 
 
 def all_scores(points, **options):
-    order, scores = rank(points[..., None].copy(), None, Options(**options), 0.0, RUNNER)
+    order, scores = rank(points[..., None].copy(), None, OutlierOptions(**options), 0.0, RUNNER)
     return scores[np.argsort(order)]
 
 
@@ -78,7 +78,7 @@ def test_the_top_k_is_that_of_all_scores_without_scoring_all(kind):
     assert limits.bounds_are_cheap(*points.shape)
     scores = all_scores(points)
     for k in 1, 10:
-        order, lowest = rank(points[..., None], k, Options(), 0.0, RUNNER)
+        order, lowest = rank(points[..., None], k, OutlierOptions(), 0.0, RUNNER)
         assert order.tolist() == np.argsort(scores, kind="stable")[:k].tolist()
         np.testing.assert_allclose(lowest, scores[order], rtol=1e-9)
     assert np.isinf(exact.scores(points, np.arange(700), 10, True, RUNNER)).mean() > 0.5
@@ -88,8 +88,8 @@ def test_the_top_k_is_that_of_all_scores_without_scoring_all(kind):
 @pytest.mark.parametrize("scale", [1e-200, 1e-100, 1e100, 1e148])
 def test_scales_past_the_range_of_a_score_keep_their_order(method, scale):
     series = awkward.points("plain", 30, 4)[..., None]
-    order, scores = rank(series * scale, None, Options(method), 0.0, RUNNER)
-    assert order.tolist() == rank(series, None, Options(method), 0.0, RUNNER)[0].tolist()
+    order, scores = rank(series * scale, None, OutlierOptions(method), 0.0, RUNNER)
+    assert order.tolist() == rank(series, None, OutlierOptions(method), 0.0, RUNNER)[0].tolist()
     assert np.isfinite(scores).all()
 
 

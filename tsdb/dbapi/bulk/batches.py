@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tsdb.errors import DataError
-from tsdb.series import MAX_MAGNITUDE, Series, as_floats, as_series
+from tsdb.series import MAX_MAGNITUDE, Series, as_floats, as_series, unpadded
 from tsdb.store.collection import Ids
 from tsdb.store.definition import Settings
 from tsdb.store.packer import Sources
@@ -17,7 +17,7 @@ _COPIED_BYTES = 128 << 20  # How much is converted at a time, where a batch cann
 _CHECKED_BYTES = 4 << 20
 
 
-class Piece(NamedTuple):
+class CheckedRun(NamedTuple):
     """Consecutive rows of a batch, checked, and in the collection's type."""
 
     start: int
@@ -56,13 +56,6 @@ def as_batch(batch: Any, settings: Settings, name: str) -> NDArray[Any] | Sequen
     return batch
 
 
-def unpadded(row: Any) -> Any:
-    """A row of a 3-D array without the trailing steps of NaN that tslearn pads shorter series with."""
-    if row.ndim == 2 and row.dtype.kind == "f" and np.isnan(row[-1]).all():
-        return row[: len(row) - np.argmin(np.isnan(row[::-1]).all(axis=1))]
-    return row
-
-
 def checked_queries(batch: Any, settings: Settings) -> NDArray[Any] | list[Series]:
     batch = as_batch(batch, settings, "queries")
     if isinstance(batch, np.ndarray):
@@ -73,8 +66,8 @@ def checked_queries(batch: Any, settings: Settings) -> NDArray[Any] | list[Serie
     return [as_series(query, f"query {number}") for number, query in enumerate(batch)]
 
 
-def pieces(batch: NDArray[Any] | Sequence[Any], settings: Settings) -> Iterator[Piece]:
-    return _array_pieces(batch, settings) if isinstance(batch, np.ndarray) else _list_pieces(batch, settings)
+def checked_runs(batch: NDArray[Any] | Sequence[Any], settings: Settings) -> Iterator[CheckedRun]:
+    return _array_runs(batch, settings) if isinstance(batch, np.ndarray) else _list_runs(batch, settings)
 
 
 def _is_clean(values: NDArray[Any]) -> bool:
@@ -88,7 +81,7 @@ def _checked_row(row: Any, number: int, settings: Settings) -> Series:
     return values
 
 
-def _array_pieces(batch: NDArray[Any], settings: Settings) -> Iterator[Piece]:
+def _array_runs(batch: NDArray[Any], settings: Settings) -> Iterator[CheckedRun]:
     length, row_bytes = batch.shape[1], batch.shape[1] * settings.step_bytes
     in_place = batch.dtype == settings.dtype and batch.flags.c_contiguous and not np.ma.is_masked(batch)
     rows = max(1, min(RUN_ROWS, (RUN_BYTES if in_place else _COPIED_BYTES) // row_bytes))
@@ -101,10 +94,10 @@ def _array_pieces(batch: NDArray[Any], settings: Settings) -> Iterator[Piece]:
             if not _is_clean(values[first : first + at_once]) or settings.length not in (None, length):
                 for at in range(first, min(first + at_once, len(values))):
                     lengths[at] = len(_checked_row(unpadded(given[at]), start + at, settings))
-        yield Piece(start, lengths, values.ctypes.data + np.arange(len(values)) * row_bytes, values)
+        yield CheckedRun(start, lengths, values.ctypes.data + np.arange(len(values)) * row_bytes, values)
 
 
-def _list_pieces(batch: Sequence[Any], settings: Settings) -> Iterator[Piece]:
+def _list_runs(batch: Sequence[Any], settings: Settings) -> Iterator[CheckedRun]:
     arrays: list[Series] = []
     size = 0
     for number, row in enumerate(batch):
@@ -114,5 +107,5 @@ def _list_pieces(batch: Sequence[Any], settings: Settings) -> Iterator[Piece]:
             lengths = np.array(list(map(len, arrays)), np.int64)
             joined = np.concatenate(arrays) if len(arrays) > 1 else arrays[0]
             addresses = joined.ctypes.data + (lengths.cumsum() - lengths) * settings.step_bytes
-            yield Piece(number + 1 - len(arrays), lengths, addresses, joined)
+            yield CheckedRun(number + 1 - len(arrays), lengths, addresses, joined)
             arrays, size = [], 0

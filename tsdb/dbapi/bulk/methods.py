@@ -11,13 +11,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tsdb import series
+from tsdb.checks import choice, whole
 from tsdb.dbapi.bulk import batches
 from tsdb.dbapi.bulk.frames import split_frame
 from tsdb.errors import DataError, ProgrammingError
-from tsdb.extension import open_session
-from tsdb.extension.arguments import choice, whole
 from tsdb.extension.collections.clock import checked_first_time, checked_step
 from tsdb.extension.functions.searches import band_for
+from tsdb.extension.registration import open_session
 from tsdb.extension.session import Session
 from tsdb.store import backup as copies
 from tsdb.store import runs
@@ -42,15 +42,15 @@ def insert(
     writer, stored = Writer(collection), [np.empty(0, np.int64)]
 
     def write() -> None:
-        for piece in batches.pieces(batch, collection.settings):
-            part = slice(piece.start, piece.start + len(piece.lengths))
+        for run in batches.checked_runs(batch, collection.settings):
+            part = slice(run.start, run.start + len(run.lengths))
             listed, chosen = writer.list_batch(
                 None if ids is None else ids[part],
-                piece.lengths,
+                run.lengths,
                 [field[part] for field in fields],
                 on_conflict,
             )
-            writer.put_batch(piece.sources(listed, chosen))
+            writer.put_batch(run.sources(listed, chosen))
             stored.append(listed)
             runs.merge_piles(collection)
 

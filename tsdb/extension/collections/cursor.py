@@ -20,9 +20,11 @@ from tsdb.sqltext import quote_name
 from tsdb.store.collection import Collection, Ids
 from tsdb.store.schema import select_integers
 
-Row = tuple[Any, ...]  # id, place, length, the columns that the statement reads, and with MATCH the distance
+Fetched = tuple[
+    Any, ...
+]  # id, place, length, the columns that the statement reads, and with MATCH the distance
 # Some rows after one, and whether they are the last.
-Fetch = Callable[[Row | None, int], tuple[list[Row], bool]]
+Fetch = Callable[[Fetched | None, int], tuple[list[Fetched], bool]]
 
 _FIRST_ROWS, _MOST_ROWS = 16, 1024
 _BLOB_BYTES = 1 << 18
@@ -37,7 +39,7 @@ class CollectionCursor:
     def __init__(self, session: Session, collection: Collection) -> None:
         self._session, self._store, self._collection = session, session.store, collection
         self._distance_column = FIRST_OWN + len(collection.columns)
-        self._rows: list[Row] = []
+        self._rows: list[Fetched] = []
         self._at = 0
 
     def Filter(self, _: int, text: str, values: tuple[Any, ...]) -> None:
@@ -64,7 +66,7 @@ class CollectionCursor:
         self._batch = _FIRST_ROWS
         self._load(None)
 
-    def _load(self, after: Row | None) -> None:
+    def _load(self, after: Fetched | None) -> None:
         self._store.check_sound()
         self._rows, self._at = [], 0
         self._rows, self._ended = self._fetch(after, self._batch)
@@ -119,7 +121,7 @@ class CollectionCursor:
         self._blobs = dict(enumerate(self._collection.blobs(self._rows[at:stop]), at))
         return self._blobs[at]
 
-    def _rows_with(self, ids: Ids) -> list[Row]:
+    def _rows_with(self, ids: Ids) -> list[Fetched]:
         """Those that still exist, in the order given."""
         if not len(ids):
             return []
@@ -130,7 +132,7 @@ class CollectionCursor:
         filters, table = self._filters, self._collection.tables.rows
         onward, order = ("id < ? AND", "DESC") if descending else ("id > ? AND", "")
 
-        def fetch(after: Row | None, count: int) -> tuple[list[Row], bool]:
+        def fetch(after: Fetched | None, count: int) -> tuple[list[Fetched], bool]:
             where = f"{onward} {filters.sql}" if after else filters.sql
             sql = f"{self._select}{table} NOT INDEXED WHERE {where} ORDER BY id {order} LIMIT {count}"
             values = [after[0], *filters.values] if after else filters.values
@@ -142,7 +144,7 @@ class CollectionCursor:
     def _by_index(self, descending: bool) -> Fetch:
         ids = np.sort(self._filters.select("id")[0])
 
-        def fetch(after: Row | None, count: int) -> tuple[list[Row], bool]:
+        def fetch(after: Fetched | None, count: int) -> tuple[list[Fetched], bool]:
             if descending:
                 rest = ids[: np.searchsorted(ids, after[0]) if after else None][::-1]
             else:
@@ -177,7 +179,7 @@ class CollectionCursor:
             among = self._filters.candidates(None if band.slope else k)
             ids, distances = Search(collection, band, log, among).nearest(query, k, radius)
 
-        def fetch(after: Row | None, count: int) -> tuple[list[Row], bool]:
+        def fetch(after: Fetched | None, count: int) -> tuple[list[Fetched], bool]:
             while True:
                 start = 0
                 if after:

@@ -4,8 +4,9 @@ import re
 from collections.abc import Iterable
 
 from tsdb.bands import parse_band
+from tsdb.checks import choice, whole
 from tsdb.errors import NotSupportedError, ProgrammingError
-from tsdb.extension.arguments import NAME, choice, split_options, unquote, whole
+from tsdb.extension.arguments import NAME, split_options, unquote
 from tsdb.series import MAX_CHANNELS, MAX_LENGTH
 from tsdb.store.definition import DTYPES, NORMALIZATIONS, TIME_COLUMNS, Column, Settings
 

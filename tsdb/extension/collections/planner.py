@@ -35,7 +35,7 @@ class Term(NamedTuple):
     indexed: bool = False
 
 
-class Plan(NamedTuple):
+class CursorPlan(NamedTuple):
     terms: tuple[Term, ...]
     descending: bool
     columns: tuple[int, ...]  # Those of the user's own that the statement reads.
@@ -43,9 +43,9 @@ class Plan(NamedTuple):
 
 
 @functools.lru_cache(256)
-def decode(text: str) -> Plan:
+def decode(text: str) -> CursorPlan:
     terms, descending, columns, problem = json.loads(text)
-    return Plan(tuple(Term(*term) for term in terms), descending, tuple(columns), problem)
+    return CursorPlan(tuple(Term(*term) for term in terms), descending, tuple(columns), problem)
 
 
 def choose(columns: tuple[Column, ...], info: apsw.IndexInfo) -> bool:
@@ -87,7 +87,7 @@ def choose(columns: tuple[Column, ...], info: apsw.IndexInfo) -> bool:
         info.estimatedCost = 1e30 if problem else rows + 10 if indexed else _NOMINAL_ROWS
     # colUsed has one bit for all columns from the 64th on.
     used = [column for column in range(FIRST_OWN, distance) if min(column, 63) in info.colUsed]
-    info.idxStr = json.dumps(Plan(tuple(terms), descending, tuple(used), problem))
+    info.idxStr = json.dumps(CursorPlan(tuple(terms), descending, tuple(used), problem))
     return True
 
 

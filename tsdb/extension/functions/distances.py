@@ -6,10 +6,10 @@ from types import ModuleType
 from typing import Any
 
 from tsdb.bands import FULL, Band, parse_band
+from tsdb.checks import whole
 from tsdb.errors import DataError
-from tsdb.extension.arguments import whole
 from tsdb.extension.session import Session
-from tsdb.extension.table_function import ArrayRows, Row, create_table_function
+from tsdb.extension.table_function import ArrayRows, SqlRow, create_table_function
 from tsdb.series import Series, as_series
 
 _KEPT_BYTES = 1 << 20
@@ -40,7 +40,7 @@ def register(session: Session) -> None:
 
     path = _on_pair(lambda *pair: ArrayRows(*_pairs().path(*pair, poll).T))
 
-    def dtw_path(a: Any, b: Any, band: Any = None) -> Iterable[Row]:
+    def dtw_path(a: Any, b: Any, band: Any = None) -> Iterable[SqlRow]:
         return path(a, b, band) or []
 
     session.create_function("dtw", _on_pair(dtw), 2, 3)

@@ -6,8 +6,8 @@ from typing import Any
 import apsw
 import numpy as np
 
+from tsdb.checks import real
 from tsdb.errors import DataError, ProgrammingError
-from tsdb.extension.arguments import real
 from tsdb.extension.session import Session
 from tsdb.grid import Grid, on_grid
 from tsdb.series import MAX_MAGNITUDE, as_series, encode

@@ -11,8 +11,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
+from tsdb.checks import choice, real, whole
 from tsdb.errors import DataError, ProgrammingError
-from tsdb.extension.arguments import among_ids, choice, real, whole
+from tsdb.extension.arguments import among_ids
 from tsdb.extension.session import Session
 from tsdb.extension.table_function import create_table_function
 from tsdb.series import as_series
@@ -64,7 +65,7 @@ def _abod_outliers(
     given = locals()
     from tsdb.mining.outliers import limits, ranking
 
-    options = ranking.Options(
+    options = ranking.OutlierOptions(
         **{name: _checked(name, given[name]) for name in _CHECKS if given[name] is not None}
     )
     k = None if k is None else whole(k, "k")

@@ -9,11 +9,12 @@ import numpy as np
 
 from tsdb import series
 from tsdb.bands import Band, parse_band
+from tsdb.checks import choice, real, whole
 from tsdb.errors import DataError, ProgrammingError
-from tsdb.extension.arguments import among_ids, choice, real, whole
+from tsdb.extension.arguments import among_ids
 from tsdb.extension.collections.clock import Clock
 from tsdb.extension.session import Session
-from tsdb.extension.table_function import ArrayRows, Row, create_table_function
+from tsdb.extension.table_function import ArrayRows, SqlRow, create_table_function
 from tsdb.search import io_log
 from tsdb.series import Series
 from tsdb.store.collection import Collection
@@ -55,7 +56,7 @@ class _Searches:
         band: Any = None,
         among: Any = None,
         strategy: Any = "index",
-    ) -> Iterable[Row]:
+    ) -> Iterable[SqlRow]:
         return self._nearest("dtw_knn", query, whole(k, "k"), math.inf, collection, band, among, strategy)
 
     def range(
@@ -66,7 +67,7 @@ class _Searches:
         band: Any = None,
         among: Any = None,
         strategy: Any = "index",
-    ) -> Iterable[Row]:
+    ) -> Iterable[SqlRow]:
         max_distance = real(max_distance, "max_distance")
         return self._nearest("dtw_range", query, _ALL, max_distance, collection, band, among, strategy)
 
@@ -80,7 +81,7 @@ class _Searches:
         band: Any,
         among: Any,
         strategy: Any,
-    ) -> Iterable[Row]:
+    ) -> Iterable[SqlRow]:
         from tsdb.search.nearest import Search
 
         scan, chosen = choice(strategy, "strategy", ("index", "scan")) == "scan", among_ids(among)
@@ -97,7 +98,7 @@ class _Searches:
     def find(
         self, query: Any, k: Any = None, collection: Any = None, band: Any = None, among: Any = None,
         max_distance: Any = None, overlap: Any = 0,
-    ) -> Iterable[Row]:  # fmt: skip
+    ) -> Iterable[SqlRow]:  # fmt: skip
         from tsdb.search.subsequences import find
 
         if k is None and max_distance is None:
@@ -142,7 +143,7 @@ class _Match:
 
     __slots__ = ("_clock", "_collection", "_fields")
 
-    def __init__(self, collection: Collection, clocks: dict[int, Clock], fields: Row) -> None:
+    def __init__(self, collection: Collection, clocks: dict[int, Clock], fields: SqlRow) -> None:
         self._collection, self._clock, self._fields = collection, clocks.get(fields[0]), fields
 
     def __getitem__(self, column: int) -> Any:

@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from tsdb.errors import DataError
-from tsdb.extension.arguments import among_ids, whole
+from tsdb.checks import whole
+from tsdb.extension.arguments import among_ids
 from tsdb.extension.models.options import checked
 from tsdb.extension.session import Session
-from tsdb.extension.table_function import Row, create_table_function
-from tsdb.series import Series, as_series, encode
+from tsdb.extension.table_function import SqlRow, create_table_function
+from tsdb.series import Series, as_series, check_shapes, encode
 
 
 def register(session: Session) -> None:
@@ -49,7 +49,9 @@ def sink(a: Any, b: Any, gamma: Any, energy: Any = None) -> float | None:
     return sink_matrix(pair[1:], pair[:1], **checked(gamma=gamma, energy=energy)).item()
 
 
-def sbd_knn(query: Any, k: Any, collection: Any = None, among: Any = None, *, session: Session) -> list[Row]:
+def sbd_knn(
+    query: Any, k: Any, collection: Any = None, among: Any = None, *, session: Session
+) -> list[SqlRow]:
     from tsdb.extension.models.rows import counted, query_units, shape_of, unordered_batches
     from tsdb.mining.shape_search import nearest_by_sbd
 
@@ -67,16 +69,6 @@ def sbd_knn(query: Any, k: Any, collection: Any = None, among: Any = None, *, se
             units, k, counted(unordered_batches(source, shape, ids), entry), session.runner
         )
     return list(zip(found.ids.tolist(), found.keys.tolist(), found.payload.tolist()))
-
-
-def check_shapes(what: str, shape: tuple[int, ...], other: str, other_shape: tuple[int, ...]) -> None:
-    if shape[1] != other_shape[1]:
-        raise DataError(f"channels differ: {shape[1]} in {what}, {other_shape[1]} in {other}")
-    if shape[0] != other_shape[0]:
-        raise DataError(
-            f"lengths differ: {shape[0]} in {what}, {other_shape[0]} in {other}; "
-            f"shapes are compared at one length, which ts_resample(series, {other_shape[0]}) gives"
-        )
 
 
 def _pair(function: str, a: Any, b: Any) -> Series:

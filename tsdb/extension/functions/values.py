@@ -8,8 +8,8 @@ from typing import Any
 import apsw
 import numpy as np
 
+from tsdb.checks import choice, whole
 from tsdb.errors import DataError, ProgrammingError
-from tsdb.extension.arguments import choice, whole
 from tsdb.extension.session import Session
 from tsdb.extension.table_function import create_table_function
 from tsdb.series import HEADER, Series, as_series, encode, pack, squeezed

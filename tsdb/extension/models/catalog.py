@@ -5,7 +5,7 @@ from typing import Any
 
 from tsdb.errors import OperationalError, ProgrammingError
 from tsdb.extension.session import Session
-from tsdb.extension.table_function import Row
+from tsdb.extension.table_function import SqlRow
 from tsdb.store import models
 
 _FACTS = "rows, length, channels, k, inertia, iterations, landmarks, dims, gamma, energy, variance, seed"
@@ -14,7 +14,7 @@ LISTING_COLUMNS = f"name, kind, collection, bytes, {_FACTS}, settings"
 _MOST_OPEN = 4
 
 
-class Catalog:
+class OpenModels:
     def __init__(self, session: Session) -> None:
         self.session = session
         self._open: dict[int, Any] = {}  # By token, least recently used first.
@@ -33,9 +33,9 @@ class Catalog:
             del self._open[next(iter(self._open))]
         return fitted
 
-    def listing(self) -> list[Row]:
+    def listing(self) -> list[SqlRow]:
         db = self.session.db
-        rows: list[Row] = []
+        rows: list[SqlRow] = []
         for entry in models.entries(db):
             facts, shapes = json.loads(entry.facts), models.array_shapes(db, entry.key)
             settings = facts.pop("options") | facts

@@ -10,17 +10,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tsdb.errors import DataError
-from tsdb.extension.functions.shapes import check_shapes
 from tsdb.extension.models.rows import batches, query_units, shape_of, unordered_batches
 from tsdb.extension.session import Session
-from tsdb.extension.table_function import Row
+from tsdb.extension.table_function import SqlRow
 from tsdb.kernels.shapes.correlation import Floats, units
 from tsdb.mining.grail import Grail, fit_grail
 from tsdb.mining.kshape import KShape, fit_kshape
 from tsdb.mining.options import GrailOptions, KShapeOptions
 from tsdb.mining.population import Batch, Ids, LocalPopulation, blocks
 from tsdb.mining.shape_search import with_residuals
-from tsdb.series import as_series, encode
+from tsdb.series import as_series, check_shapes, encode
 from tsdb.store import models
 from tsdb.store.collection import Collection
 
@@ -105,11 +104,11 @@ class Fitted(Generic[Model]):
             if len(run):
                 yield run, self.results(run)
 
-    def rows(self) -> Iterator[Row]:
+    def rows(self) -> Iterator[SqlRow]:
         for ids, results in self.runs():
             yield from self.as_rows(ids, results)
 
-    def row(self, row_id: int) -> Iterator[Row]:
+    def row(self, row_id: int) -> Iterator[SqlRow]:
         """One row, if it exists. Once a join has asked for enough, computing all is cheaper."""
         collection = self.collection
         if (stamp := collection.stamp()) != self._stamp:
@@ -129,7 +128,7 @@ class Fitted(Generic[Model]):
         """A row of numbers for each of the sorted, existing `ids`."""
         raise NotImplementedError
 
-    def as_rows(self, ids: Ids, results: Floats) -> Iterator[Row]:
+    def as_rows(self, ids: Ids, results: Floats) -> Iterator[SqlRow]:
         raise NotImplementedError
 
     def _computed(self, ids: Ids, step: Callable[[Floats], Floats], comparisons: int) -> Floats:
@@ -147,7 +146,7 @@ class FittedKShape(Fitted[KShape]):
         model = self.model
         return self._computed(ids, lambda series: np.column_stack(model.assign(series)), len(model.centroids))
 
-    def as_rows(self, ids: Ids, results: Floats) -> Iterator[Row]:
+    def as_rows(self, ids: Ids, results: Floats) -> Iterator[SqlRow]:
         clusters, shifts = results[:, ::2].T.astype(np.int64).tolist()
         return zip(ids.tolist(), clusters, results[:, 1].tolist(), shifts)
 
@@ -163,7 +162,7 @@ class FittedGrail(Fitted[Grail]):
     def results(self, ids: Ids) -> Floats:
         return self._vectors(*self.collection.revisions(ids))
 
-    def as_rows(self, ids: Ids, results: Floats) -> Iterator[Row]:
+    def as_rows(self, ids: Ids, results: Floats) -> Iterator[SqlRow]:
         return zip(ids.tolist(), map(encode, results))
 
     def store_vectors(self) -> None:

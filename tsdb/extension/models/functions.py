@@ -4,12 +4,13 @@ from typing import Any
 
 import numpy as np
 
+from tsdb.checks import whole
 from tsdb.errors import DataError, ProgrammingError
-from tsdb.extension.arguments import among_ids, whole
-from tsdb.extension.models.catalog import LISTING_COLUMNS, Catalog
+from tsdb.extension.arguments import among_ids
+from tsdb.extension.models.catalog import LISTING_COLUMNS, OpenModels
 from tsdb.extension.models.tables import create_modules
 from tsdb.extension.session import Session
-from tsdb.extension.table_function import Row, create_table_function
+from tsdb.extension.table_function import SqlRow, create_table_function
 from tsdb.series import encode
 from tsdb.sqltext import quote_name
 
@@ -17,7 +18,7 @@ _SILHOUETTE_SAMPLE = 1000
 
 
 def register(session: Session) -> None:
-    catalog = Catalog(session)
+    catalog = OpenModels(session)
     create_modules(catalog)
     kshape, grail, db = _KShapeFunctions(catalog), _GrailFunctions(catalog), session.db
     session.create_function("kshape_predict", kshape.predict, 2, reads_tables=True)
@@ -33,7 +34,7 @@ def register(session: Session) -> None:
 
 
 class _KShapeFunctions:
-    def __init__(self, catalog: Catalog) -> None:
+    def __init__(self, catalog: OpenModels) -> None:
         self._catalog, self._session = catalog, catalog.session
 
     def predict(self, model: Any, series: Any) -> int | None:
@@ -43,7 +44,7 @@ class _KShapeFunctions:
             fitted = self._catalog.get(model, "kshape")
         return fitted.model.assign(fitted.units(series)).clusters.item()
 
-    def centroids(self, model: Any) -> list[Row]:
+    def centroids(self, model: Any) -> list[SqlRow]:
         fitted = self._catalog.get(model, "kshape")
         sizes = np.zeros(len(fitted.model.centroids), np.int64)
         for _, results in fitted.runs():
@@ -71,7 +72,7 @@ class _KShapeFunctions:
 
 
 class _GrailFunctions:
-    def __init__(self, catalog: Catalog) -> None:
+    def __init__(self, catalog: OpenModels) -> None:
         self._catalog, self._session = catalog, catalog.session
 
     def embed(self, model: Any, series: Any) -> bytes | None:
@@ -81,7 +82,7 @@ class _GrailFunctions:
             fitted = self._catalog.get(model, "grail")
         return encode(fitted.model.embed(fitted.units(series))[0])
 
-    def knn(self, query: Any, k: Any, model: Any, among: Any = None) -> list[Row]:
+    def knn(self, query: Any, k: Any, model: Any, among: Any = None) -> list[SqlRow]:
         from tsdb.extension.models.rows import batches, counted
         from tsdb.mining.shape_search import nearest_by_sink
         from tsdb.mining.sink import Sink
@@ -106,7 +107,7 @@ class _GrailFunctions:
             found = nearest_by_sink(sink, k, ids, ceilings, read, self._session.runner)
         return list(zip(found.ids.tolist(), found.keys.tolist()))
 
-    def classify(self, model: Any, label_column: Any) -> list[Row]:
+    def classify(self, model: Any, label_column: Any) -> list[SqlRow]:
         from tsdb.mining.vector_tasks import fit_classifier, training_rows
 
         fitted = self._catalog.get(model, "grail")
@@ -125,7 +126,7 @@ class _GrailFunctions:
         runs = (zip(ids.tolist(), predict(vectors).tolist()) for ids, vectors in fitted.runs(unlabelled))
         return [(row_id, labels[found]) for run in runs for row_id, found in run]
 
-    def cluster(self, model: Any, k: Any) -> list[Row]:
+    def cluster(self, model: Any, k: Any) -> list[SqlRow]:
         from tsdb.mining.vector_tasks import spectral_clusters
 
         k, fitted = whole(k, "k", 1), self._catalog.get(model, "grail")
@@ -134,7 +135,7 @@ class _GrailFunctions:
         ids, clusters = spectral_clusters(fitted.runs, k, fitted.model.options.seed, self._session.runner)
         return list(zip(ids.tolist(), clusters.tolist()))
 
-    def sample(self, model: Any, n: Any) -> list[Row]:
+    def sample(self, model: Any, n: Any) -> list[SqlRow]:
         from tsdb.mining.vector_tasks import diverse_sample
 
         n, fitted = whole(n, "n"), self._catalog.get(model, "grail")
@@ -143,7 +144,7 @@ class _GrailFunctions:
         )
         return list(zip(ids.tolist()))
 
-    def project(self, model: Any) -> list[Row]:
+    def project(self, model: Any) -> list[SqlRow]:
         from tsdb.mining.vector_tasks import principal_plane
 
         fitted = self._catalog.get(model, "grail")

@@ -4,8 +4,8 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+from tsdb.checks import real, whole
 from tsdb.errors import ProgrammingError
-from tsdb.extension.arguments import real, whole
 from tsdb.mining.options import GrailOptions, KShapeOptions
 
 MAX_CLUSTERS = 10_000

@@ -3,11 +3,10 @@
 from collections.abc import Iterable, Iterator
 
 from tsdb.errors import DataError
-from tsdb.extension.functions.shapes import check_shapes
 from tsdb.kernels.shapes.correlation import Floats, units
 from tsdb.mining.population import Batch, Ids, block_rows
 from tsdb.search.io_log import Entry
-from tsdb.series import Series
+from tsdb.series import Series, check_shapes
 from tsdb.store.collection import Collection
 from tsdb.store.sweep import sweep
 

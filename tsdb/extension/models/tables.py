@@ -11,10 +11,10 @@ import numpy as np
 from tsdb.errors import NotSupportedError, OperationalError, ProgrammingError
 from tsdb.extension.arguments import NAME, split_options, unquote
 from tsdb.extension.collections.declaration import check_table_name
-from tsdb.extension.models.catalog import Catalog
+from tsdb.extension.models.catalog import OpenModels
 from tsdb.extension.models.options import grail_options, kshape_options
 from tsdb.extension.session import Session
-from tsdb.extension.table_function import Row
+from tsdb.extension.table_function import SqlRow
 from tsdb.mining.options import GrailOptions, KShapeOptions
 from tsdb.sqltext import quote_name
 from tsdb.store import models
@@ -26,7 +26,7 @@ _KINDS: dict[str, Any] = {
 _SCAN, _BY_ID = range(2)
 
 
-def create_modules(catalog: Catalog) -> None:
+def create_modules(catalog: OpenModels) -> None:
     for kind in _KINDS:
         module: Any = _Module(catalog, kind)
         catalog.session.db.create_module(kind, module, use_bestindex_object=True)
@@ -47,7 +47,7 @@ def create_fitted(session: Session, name: str, collection: str | None, model: An
 
 
 class _Module:
-    def __init__(self, catalog: Catalog, kind: str) -> None:
+    def __init__(self, catalog: OpenModels, kind: str) -> None:
         self.catalog, self.kind = catalog, kind
 
     def Create(
@@ -112,7 +112,7 @@ def _require_main(schema: str, name: str) -> None:
 
 
 class _Table:
-    def __init__(self, catalog: Catalog, kind: str, schema: str, name: str) -> None:
+    def __init__(self, catalog: OpenModels, kind: str, schema: str, name: str) -> None:
         self._catalog, self._kind, self._schema, self._name = catalog, kind, schema, name
         self.db = catalog.session.db
 
@@ -166,7 +166,7 @@ class _Cursor:
     def __init__(self, table: _Table) -> None:
         self._table = table
         self._fitted: Any = None
-        self._rows: Iterator[Row] = iter(())
+        self._rows: Iterator[SqlRow] = iter(())
         self._row: Any = None
 
     def Filter(self, plan: int, _: str | None, values: tuple[Any, ...]) -> None:

@@ -4,12 +4,12 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from tsdb.dbapi.bulk.batches import unpadded
-from tsdb.files.source import Batch, Source
-from tsdb.files.tables.records import filled
+from tsdb.files.parsing.records import filled
+from tsdb.files.source import NewRows, Source
+from tsdb.series import unpadded
 
 
-def read_npy(source: Source) -> Iterator[Batch]:
+def read_npy(source: Source) -> Iterator[NewRows]:
     """One series (length,), or many as (rows, length) or (rows, length, channels), padded with NaN."""
     try:
         array: np.ndarray = np.lib.format.open_memmap(source.path, mode="r")
@@ -31,7 +31,7 @@ def read_npy(source: Source) -> Iterator[Batch]:
             f"its shape {array.shape} could have the channels second or last; "
             f"pass --channels {array.shape[1]} or --channels {array.shape[2]}"
         )
-    yield Batch([_filled(source, series) for series in array] if source.options.fill else array)
+    yield NewRows([_filled(source, series) for series in array] if source.options.fill else array)
 
 
 def _filled(source: Source, series: np.ndarray) -> np.ndarray:

@@ -8,11 +8,11 @@ import nanoarrow.ipc
 import numpy as np
 
 from tsdb.files.duck import MEMORY, file_sql, numbers_of, path_sql
-from tsdb.files.guess.cells import FORMULA
-from tsdb.files.guess.columns import Layout
+from tsdb.files.guess.columns import WideColumns
+from tsdb.files.parsing.cells import FORMULA
+from tsdb.files.parsing.records import Chunk, Record
+from tsdb.files.parsing.table import HEAD_ROWS, TAIL_ROWS, FileRow, Table
 from tsdb.files.source import Source
-from tsdb.files.tables.records import Chunk, Record
-from tsdb.files.tables.table import HEAD_ROWS, TAIL_ROWS, Row, Table
 from tsdb.sqltext import quote_text
 
 _CHUNK_VALUES = 1 << 19
@@ -45,7 +45,7 @@ class ParquetTable(Table):
         )
         source.duck.execute(f"SET memory_limit = '{MEMORY + _GROUPS_HELD * group}B'")
         rows = [[name.strip() for name in names], *self._cells(0, HEAD_ROWS)]
-        self.head = [Row(n, n, cells) for n, cells in enumerate(rows)]
+        self.head = [FileRow(n, n, cells) for n, cells in enumerate(rows)]
 
     def count(self) -> int:
         return int(self._count)
@@ -81,17 +81,17 @@ class ParquetTable(Table):
     def is_filled(self, at: int) -> str:
         return super().is_filled(at) if self._kinds[at] == "VARCHAR" else f"r{at} IS NOT NULL"
 
-    def find(self, skip: int, width: int, condition: str, limit: int) -> list[Row]:
+    def find(self, skip: int, width: int, condition: str, limit: int) -> list[FileRow]:
         numbered = f"SELECT *, row_number() OVER () AS n FROM {self.scan(skip, width)}"
         cells = ", ".join(f"coalesce(c{at}, '')" for at in range(width))
         rows = self.source.query(f"SELECT n, {cells} FROM ({numbered}) WHERE {condition} LIMIT {limit}")
-        return [Row(n, n, cells) for n, *cells in rows]
+        return [FileRow(n, n, cells) for n, *cells in rows]
 
-    def chunks(self, layout: Layout) -> Iterator[Chunk]:
+    def chunks(self, wide: WideColumns) -> Iterator[Chunk]:
         """The series of a wide table. Their values come in a stream of their own, whatever their lengths."""
         source, table = self.source, self.scan(0, len(self._kinds))
-        values, lengths = self._packed(layout.channels[0][0]) if layout.packed else self._spread(layout)
-        cells = [f"coalesce(c{at}, '')" for at in layout.kept]
+        values, lengths = self._packed(wide.channels[0][0]) if wide.packed else self._spread(wide)
+        cells = [f"coalesce(c{at}, '')" for at in wide.kept]
         rows, flat = (source.cleanup.enter_context(source.duck.cursor()) for _ in range(2))
         rows.execute(f"SELECT {', '.join([lengths, *cells])} FROM {table}")
         stream = iter(nanoarrow.c_array_stream(flat.sql(f"SELECT unnest({values}) FROM {table}")))
@@ -118,10 +118,10 @@ class ParquetTable(Table):
         )
         return [[(cell or "").strip() for cell in row] for row in rows]
 
-    def _spread(self, layout: Layout) -> tuple[str, str]:
+    def _spread(self, wide: WideColumns) -> tuple[str, str]:
         """SQL for a row's values, channel after channel, and for the length of each channel."""
-        values = [self.number(at, layout.decimal) for channel in layout.channels for at in channel]
-        return f"[{', '.join(values)}]", str([len(channel) for channel in layout.channels])
+        values = [self.number(at, wide.decimal) for channel in wide.channels for at in channel]
+        return f"[{', '.join(values)}]", str([len(channel) for channel in wide.channels])
 
     def _packed(self, at: int) -> tuple[str, str]:
         depth = self._depth(at) or 1 + _starts_nested(self.head[1:], at)
@@ -156,5 +156,5 @@ def _arrow_types(source: Source) -> list[str]:
     return []
 
 
-def _starts_nested(body: Sequence[Row], at: int) -> bool:
+def _starts_nested(body: Sequence[FileRow], at: int) -> bool:
     return any(re.match(r"\[\s*\[", row.cells[at]) for row in body)

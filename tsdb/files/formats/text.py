@@ -7,9 +7,9 @@ from collections.abc import Container, Iterator, Sequence
 
 from tsdb.files.duck import file_sql
 from tsdb.files.formats import convert
-from tsdb.files.guess.numbers import is_number
+from tsdb.files.parsing.numbers import is_number
+from tsdb.files.parsing.table import HEAD_ROWS, TAIL_ROWS, FileRow, Table
 from tsdb.files.source import Source
-from tsdb.files.tables.table import HEAD_ROWS, TAIL_ROWS, Row, Table
 from tsdb.sqltext import quote_text
 
 _HEAD_CHARACTERS = 1 << 18
@@ -40,14 +40,14 @@ class TextTable(Table):
         if not self.head:
             raise source.error("the file has no data")
 
-    def rows(self) -> Iterator[Row]:
+    def rows(self) -> Iterator[FileRow]:
         with self.source.open() as file:
             reader, line = csv.reader(file, delimiter=self.delimiter), 1
             for ordinal, cells in enumerate(reader, 1):
-                yield Row(line, ordinal, [cell.strip() for cell in cells])
+                yield FileRow(line, ordinal, [cell.strip() for cell in cells])
                 line = reader.line_num + 1
 
-    def names(self, header: Row, body: Sequence[Row]) -> list[str]:
+    def names(self, header: FileRow, body: Sequence[FileRow]) -> list[str]:
         """R's write.table leaves out the first name, above its quoted row names."""
         names = super().names(header, body)
         if body and all(len(row.cells) == len(header.cells) + 1 for row in body):
@@ -90,18 +90,18 @@ class TextTable(Table):
             f"compression = 'none', {options})"
         )
 
-    def find(self, skip: int, width: int, condition: str, limit: int) -> list[Row]:
+    def find(self, skip: int, width: int, condition: str, limit: int) -> list[FileRow]:
         """DuckDB numbers no lines, so they are sought by their text."""
         cells = ", ".join(f"coalesce(c{at}, '')" for at in range(width))
         query = f"SELECT {cells} FROM {self.scan(skip, width)} WHERE {condition} LIMIT {limit}"
         wanted = [[cell.strip() for cell in row] for row in self.source.query(query)]
-        found: list[Row] = []
+        found: list[FileRow] = []
         for row in self.rows():
             if len(found) == len(wanted):
                 break
             if row.ordinal > skip and row.cells[:width] == wanted[len(found)]:
                 found.append(row)
-        return found + [Row(0, 0, cells) for cells in wanted[len(found) :]]
+        return found + [FileRow(0, 0, cells) for cells in wanted[len(found) :]]
 
     def report_rejects(self, width: int) -> None:
         self.source.duck.execute(

@@ -6,9 +6,9 @@ from collections.abc import Iterator
 import numpy as np
 
 from tsdb.errors import DataError
-from tsdb.files.guess.numbers import is_missing, is_number
-from tsdb.files.source import Batch, Source
-from tsdb.files.tables.records import Record, batches, converted
+from tsdb.files.parsing.numbers import is_missing, is_number
+from tsdb.files.parsing.records import Record, batches, converted
+from tsdb.files.source import NewRows, Source
 from tsdb.grid import Grid, on_grid, usual_step
 from tsdb.times import format_time, parse_time
 
@@ -17,7 +17,7 @@ Lines = Iterator[tuple[int, str]]
 _ATTRIBUTE = re.compile(r"""('[^']*'|"[^"]*"|[^\s{]+)\s*(.*)""")
 
 
-def read_ts(source: Source) -> Iterator[Batch]:
+def read_ts(source: Source) -> Iterator[NewRows]:
     header, lines = _header_and_lines(source)
     tags = {tag: text.lower().split() for tag, text in header}
     is_set = {tag for tag, words in tags.items() if words[:1] == ["true"]}
@@ -40,7 +40,7 @@ def read_ts(source: Source) -> Iterator[Batch]:
     return batches(source, converted(source, records()), ["label"] * labelled)
 
 
-def read_arff(source: Source) -> Iterator[Batch]:
+def read_arff(source: Source) -> Iterator[NewRows]:
     header, lines = _header_and_lines(source)
     attributes = [
         (match[1].strip("'\"").lower(), match[2].lower())
@@ -85,10 +85,10 @@ def _header_and_lines(source: Source) -> tuple[list[tuple[str, str]], Lines]:
     raise source.error("there is no @data line")
 
 
-def _stamped(source: Source, lines: Lines, labelled: bool) -> Iterator[Batch]:
+def _stamped(source: Source, lines: Lines, labelled: bool) -> Iterator[NewRows]:
     """Lines of (time,value) pairs, with a colon between channels."""
     options = source.options
-    batch = Batch([], {"label": []} if labelled else {}, {"first_time": [], "step": []})
+    batch = NewRows([], {"label": []} if labelled else {}, {"first_time": [], "step": []})
     for number, line in lines:
         data, _, label = line.rpartition("):") if labelled else (line.removesuffix(")"), "", "")
         try:

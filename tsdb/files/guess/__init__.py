@@ -1,1 +1,1 @@
-"""What a table's text leaves unsaid: its header, its columns' roles, and how it spells values."""
+"""What a table's text leaves unsaid: its header, its columns' roles, its totals, and how it spells times."""

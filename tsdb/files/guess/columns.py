@@ -11,8 +11,8 @@ from itertools import dropwhile
 
 from tsdb.errors import DataError
 from tsdb.files.guess.header import NEVER_VALUES, header_and_body, whole_header
-from tsdb.files.guess.numbers import all_whole, has_json_series, is_missing, is_text
-from tsdb.files.tables.table import Row, Table
+from tsdb.files.parsing.numbers import all_whole, has_json_series, is_missing, is_text
+from tsdb.files.parsing.table import FileRow, Table
 
 _ARCHIVE_NAME = re.compile(r"_(train|test)(\.\w+)*$", re.IGNORECASE)
 _TIME = re.compile(r"\d{4}-\d\d|\d+[/.-]\w+[/.-]\d+|\d\d?:\d\d|[A-Za-z]{3,9} \d+,? \d{4}|\d+ \w{3,9} \d{4}")
@@ -25,9 +25,9 @@ _TIME_NAMES = ("t", "time", "timestamp", "date", "datetime")
 
 
 @dataclass(frozen=True)
-class Layout:
-    header: Row | None
-    first: Row
+class WideColumns:
+    header: FileRow | None
+    first: FileRow
     width: int | None  # None if there is no header to limit it.
     channels: list[list[int]]  # Each channel's columns.
     kept: dict[int, str]  # The other columns, with their names.
@@ -35,7 +35,7 @@ class Layout:
     decimal: str = "."
 
 
-def find_layout(table: Table) -> Layout:
+def find_columns(table: Table) -> WideColumns:
     source, options = table.source, table.source.options
     header, body = whole_header(table, *header_and_body(table))
     if not body:
@@ -65,7 +65,7 @@ def find_layout(table: Table) -> Layout:
     for name, count in Counter(map(str.lower, kept.values())).most_common(1):
         if count > 1:
             raise source.error(f"{count} columns are called {name!r}; rename one", header and header.line)
-    return Layout(
+    return WideColumns(
         header=header,
         first=body[0],
         width=len(names) if header else None,
@@ -76,7 +76,9 @@ def find_layout(table: Table) -> Layout:
     )
 
 
-def _named_channels(table: Table, names: list[str], body: Sequence[Row], free: list[int]) -> list[list[int]]:
+def _named_channels(
+    table: Table, names: list[str], body: Sequence[FileRow], free: list[int]
+) -> list[list[int]]:
     """Numbered columns such as t0, t1, ... if there are any, and else the run of columns with numbers."""
     free = [at for at in free if names[at].lower() not in NEVER_VALUES]
     free = [at for at in free if not _NOT_A_STEP.fullmatch(names[at])]
@@ -119,7 +121,9 @@ def _numbered_channels(
     return []
 
 
-def _unnamed_values(table: Table, body: Sequence[Row], free: list[int], kept: dict[int, str]) -> list[int]:
+def _unnamed_values(
+    table: Table, body: Sequence[FileRow], free: list[int], kept: dict[int, str]
+) -> list[int]:
     """Also puts the label, if there is one, in `kept`."""
     source = table.source
     texts = [at for at in free[:3] + free[3:][-3:] if _is_text(body, at)]
@@ -173,14 +177,14 @@ def _one_run(table: Table, names: list[str], numeric: list[int], free: list[int]
     return numeric
 
 
-def _cells(body: Sequence[Row], at: int) -> list[str]:
+def _cells(body: Sequence[FileRow], at: int) -> list[str]:
     return [row.cells[at] for row in body if at < len(row.cells) and not is_missing(row.cells[at])]
 
 
-def _first(body: Sequence[Row], at: int) -> str:
+def _first(body: Sequence[FileRow], at: int) -> str:
     return next(iter(_cells(body, at)), "")
 
 
-def _is_text(body: Sequence[Row], at: int) -> bool:
+def _is_text(body: Sequence[FileRow], at: int) -> bool:
     cells = _cells(body[:20], at)
     return 2 * sum(is_text(cell) and not _DRESSED_NUMBER.fullmatch(cell) for cell in cells) > len(cells)

@@ -6,7 +6,7 @@ It is always given exact formats: its own cast drops offsets and "PM", and reads
 import re
 from collections.abc import Callable
 
-from tsdb.files.guess.numbers import is_number, to_float
+from tsdb.files.parsing.numbers import is_number, to_float
 from tsdb.files.source import Source
 from tsdb.sqltext import quote_text
 from tsdb.times import parse_time

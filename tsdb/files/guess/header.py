@@ -7,7 +7,7 @@ from itertools import takewhile, zip_longest
 
 import numpy as np
 
-from tsdb.files.guess.numbers import (
+from tsdb.files.parsing.numbers import (
     all_whole,
     has_json_series,
     has_values,
@@ -16,13 +16,13 @@ from tsdb.files.guess.numbers import (
     is_value,
     to_float,
 )
-from tsdb.files.tables.table import HEAD_ROWS, Row, Table, matches
+from tsdb.files.parsing.table import HEAD_ROWS, FileRow, Table, matches
 from tsdb.series import Series
 
 NEVER_VALUES = ("", "id", "label", "class", "target", "first_time", "step", "index", "unnamed: 0")
 
 
-def header_and_body(table: Table) -> tuple[Row | None, Sequence[Row]]:
+def header_and_body(table: Table) -> tuple[FileRow | None, Sequence[FileRow]]:
     head, wanted = table.head, table.has_header
     start = next((at for at, row in enumerate(head) if _is_data(row, head[at + 1 :])), len(head))
     if wanted is False or start == len(head):
@@ -39,11 +39,13 @@ def header_and_body(table: Table) -> tuple[Row | None, Sequence[Row]]:
     return None, head[start:]
 
 
-def whole_header(table: Table, header: Row | None, body: Sequence[Row]) -> tuple[Row | None, Sequence[Row]]:
+def whole_header(
+    table: Table, header: FileRow | None, body: Sequence[FileRow]
+) -> tuple[FileRow | None, Sequence[FileRow]]:
     """The header with any further rows of its own, such as units or a MultiIndex's levels, and the data."""
     source, first_line = table.source, table.source.options.first_line
     header = header and _grouped(table, header)
-    more: list[Row] = []
+    more: list[FileRow] = []
     if first_line is not None:
         more = [row for row in body if row.line < first_line]
         if len(more) == len(body):
@@ -60,11 +62,11 @@ def whole_header(table: Table, header: Row | None, body: Sequence[Row]) -> tuple
         counts = Counter(header.cells)
         columns = zip_longest(header.cells, *(row.cells for row in more), fillvalue="")
         names = [c[0] if c[0] and counts[c[0]] == 1 else " ".join(filter(None, c)) for c in columns]
-        header = Row(header.line, more[-1].ordinal, names)
+        header = FileRow(header.line, more[-1].ordinal, names)
     return header, body[len(more) :]
 
 
-def _grouped(table: Table, header: Row) -> Row:
+def _grouped(table: Table, header: FileRow) -> FileRow:
     """The header, with any merged cells above it that tell its repeated names apart."""
     names, at = header.cells[: header.width], table.head.index(header)
     if not at or len(set(names)) == len(names):
@@ -74,14 +76,14 @@ def _grouped(table: Table, header: Row) -> Row:
     for column in range(1, len(names)):
         groups[column] = groups[column] or groups[column - 1]
     names = [name and f"{group} {name}".strip() for group, name in zip(groups, names)]
-    return Row(above.line, header.ordinal, names) if len(set(names)) == len(names) else header
+    return FileRow(above.line, header.ordinal, names) if len(set(names)) == len(names) else header
 
 
-def _remedy(body: Sequence[Row], count: int) -> str:
+def _remedy(body: Sequence[FileRow], count: int) -> str:
     return f"pass --first-line {body[count].line} if so, or --first-line {body[0].line} if it is data"
 
 
-def _continues_header(table: Table, header: Row, body: Sequence[Row]) -> bool:
+def _continues_header(table: Table, header: FileRow, body: Sequence[FileRow]) -> bool:
     names, below = header.cells[: header.width], [row for row in body[1:] if has_values(row.cells)]
     if not below or (names[0] == "id" and body[0].cells[0].isdecimal()):  # As in an export.
         return False
@@ -98,7 +100,7 @@ def _continues_header(table: Table, header: Row, body: Sequence[Row]) -> bool:
     return "t0" not in names and stands_out and _is_axis(_numbers(body[0]), below)
 
 
-def _numeric_levels(table: Table, body: Sequence[Row]) -> int:
+def _numeric_levels(table: Table, body: Sequence[FileRow]) -> int:
     """How many of the first rows look like a header of several levels, though all of them are numbers."""
     if table.has_header is False or table.source.options.time or len(body) < 3:
         return 0
@@ -109,7 +111,7 @@ def _numeric_levels(table: Table, body: Sequence[Row]) -> int:
     return 2 if all_whole(body[0].cells) and cycles[1] and sum(cycles) == 1 else 0
 
 
-def _lacks_index(table: Table, name: str, row: Row, below: Sequence[Row]) -> bool:
+def _lacks_index(table: Table, name: str, row: FileRow, below: Sequence[FileRow]) -> bool:
     """Whether the first column names or numbers the rows below, but not this one."""
     if any(value == "1" or matches([name], value) for value in table.source.options.value):
         return False
@@ -119,7 +121,7 @@ def _lacks_index(table: Table, name: str, row: Row, below: Sequence[Row]) -> boo
     return first[0].isalpha() and is_text(first) and all(cell[:1].isdecimal() for cell in index)
 
 
-def _is_data(row: Row, below: Sequence[Row]) -> bool:
+def _is_data(row: FileRow, below: Sequence[FileRow]) -> bool:
     """Whether a row has values, and is not a title such as `Exported,2024`."""
     numbers, texts = sum(map(is_value, row.cells)), sum(map(is_text, row.cells))
     if any(has_json_series([cell]) for cell in row.cells):
@@ -127,7 +129,7 @@ def _is_data(row: Row, below: Sequence[Row]) -> bool:
     return numbers > 0 and (not texts or numbers > 1 or row.width >= max((r.width for r in below), default=0))
 
 
-def _is_numbered_header(table: Table, row: Row, below: Sequence[Row]) -> bool:
+def _is_numbered_header(table: Table, row: FileRow, below: Sequence[FileRow]) -> bool:
     """Whether a row of numbers names the columns, as in `label,0,1,2` or pandas' `0,1,2`."""
     cells, below = row.cells[: row.width], [other for other in below if other.cells != row.cells]
     if cells[0].lower() in NEVER_VALUES or cells[-1].lower() in NEVER_VALUES:
@@ -145,7 +147,7 @@ def _is_numbered_header(table: Table, row: Row, below: Sequence[Row]) -> bool:
 
 
 @np.errstate(all="ignore")
-def _is_axis(numbers: Series, below: Sequence[Row]) -> bool:
+def _is_axis(numbers: Series, below: Sequence[FileRow]) -> bool:
     """Whether a row runs as years, hours or wavelengths do, in a way that none below it does."""
 
     def is_even(row: Series) -> bool:
@@ -168,5 +170,5 @@ def _is_cycle(row: Series) -> bool:
     return 2 < period < len(row) and np.array_equal(row, row[0] + np.arange(len(row)) % period)
 
 
-def _numbers(row: Row) -> Series:
+def _numbers(row: FileRow) -> Series:
     return np.array([to_float(cell) for cell in row.cells if is_number(cell)])

@@ -3,8 +3,8 @@
 import re
 from itertools import takewhile
 
-from tsdb.files.guess.numbers import has_json_series, has_values, is_text
-from tsdb.files.tables.table import Table
+from tsdb.files.parsing.numbers import has_json_series, has_values, is_text
+from tsdb.files.parsing.table import Table
 
 _SUMMARY = re.compile(
     r".*\b((sub)?total[es]?|sum|average|avg|mean|median|summe|gesamt\w*|mittelwert|moyenne|promedio)\b.*"

@@ -8,13 +8,13 @@ import numpy as np
 
 from tsdb.files.duck import numbers_of, texts_of
 from tsdb.files.formats.text import TextTable
-from tsdb.files.guess.cells import plain
 from tsdb.files.guess.dates import EARLIEST, comes_round, time_sql
 from tsdb.files.guess.header import whole_header
-from tsdb.files.guess.numbers import is_text, not_a_number
-from tsdb.files.source import Batch
+from tsdb.files.parsing.cells import plain
+from tsdb.files.parsing.numbers import is_text, not_a_number
+from tsdb.files.parsing.table import FileRow, Table, matches
+from tsdb.files.source import NewRows
 from tsdb.files.tables.recordings import Readings, recordings
-from tsdb.files.tables.table import Row, Table, matches
 from tsdb.grid import Conflict
 from tsdb.series import MAX_MAGNITUDE
 from tsdb.sqltext import quote_text
@@ -23,7 +23,7 @@ from tsdb.times import LATEST, MICROSECONDS
 _NO_TIME = EARLIEST - 1
 
 
-def read_long(file: Table) -> Iterator[Batch]:
+def read_long(file: Table) -> Iterator[NewRows]:
     source, table = file.source, _LongTable(file)
     try:
         yield from recordings(source, table.readings(), table.key_names, timed=bool(source.options.time))
@@ -105,14 +105,14 @@ class _LongTable:
         if previous is not None:
             yield None
 
-    def find_readings(self, key: Sequence[str], time: int, limit: int) -> list[Row]:
+    def find_readings(self, key: Sequence[str], time: int, limit: int) -> list[FileRow]:
         keys = "".join(f" AND {sql} = {quote_text(text)}" for sql, text in zip(self.keys, key))
         return self._find(f"{self.time} = {time}{keys}", limit)
 
-    def _find(self, condition: str, limit: int) -> list[Row]:
+    def _find(self, condition: str, limit: int) -> list[FileRow]:
         return self.table.find(self.skip, self.width, f"{self.is_filled} AND {condition}", limit)
 
-    def _header_and_body(self) -> tuple[Row | None, list[Row]]:
+    def _header_and_body(self) -> tuple[FileRow | None, list[FileRow]]:
         """The header is the first row that names the most of the columns asked for."""
         head, options = self.table.head, self.source.options
         wanted = [name for name in options.time + options.value + options.by if not name.isdecimal()]
@@ -210,5 +210,5 @@ class _LongTable:
         query = f"SELECT {self.time_text} FROM {self._rows()} AND {condition} LIMIT 1"
         return next((text for (text,) in self.source.query(query)), None)
 
-    def _time_cell(self, row: Row) -> str:
+    def _time_cell(self, row: FileRow) -> str:
         return " ".join(row.cells[at] for at in self.time_columns if at < len(row.cells))

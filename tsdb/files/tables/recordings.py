@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
-from tsdb.files.source import Batch, Source
+from tsdb.files.source import NewRows, Source
 from tsdb.grid import DEFAULT_GAP_STEPS, Grid, Piece, Times, usual_step
 from tsdb.series import Series
 from tsdb.times import MICROSECONDS, format_time
@@ -19,7 +19,7 @@ _BATCH_ROWS = 1 << 16
 
 def recordings(
     source: Source, readings: Iterable[Readings], names: Sequence[str], timed: bool
-) -> Iterator[Batch]:
+) -> Iterator[NewRows]:
     """A row for each stretch of each key's readings, with the key in the columns `names`."""
     rows: list[tuple[Key, float, Piece]] = []
     size = 0
@@ -73,7 +73,7 @@ def _exact_step(source: Source, times: Times) -> float:
     return step if wanted in (None, step) else 0
 
 
-def _batch(rows: list[tuple[Key, float, Piece]], names: Sequence[str], timed: bool) -> Batch:
+def _batch(rows: list[tuple[Key, float, Piece]], names: Sequence[str], timed: bool) -> NewRows:
     starts = [at for at, (_, _, piece) in enumerate(rows) if not at or not piece.continues]
     keys, steps, pieces = zip(*(rows[at] for at in starts))
     series = [
@@ -81,6 +81,6 @@ def _batch(rows: list[tuple[Key, float, Piece]], names: Sequence[str], timed: bo
         for start, stop in zip(starts, [*starts[1:], len(rows)])
     ]
     timing = {"first_time": [format_time(piece.first_time) for piece in pieces], "step": list(steps)}
-    return Batch(
+    return NewRows(
         series, dict(zip(names, map(list, zip(*keys)))), timing if timed else {}, pieces[0].continues
     )

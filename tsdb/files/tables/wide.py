@@ -12,10 +12,10 @@ import numpy as np
 from tsdb.files.duck import ERRORS, MOST_THREADS, numbers_of, open_duckdb
 from tsdb.files.formats.parquet import ParquetTable
 from tsdb.files.formats.text import TextTable
-from tsdb.files.guess.columns import Layout, find_layout
-from tsdb.files.guess.numbers import is_number
-from tsdb.files.source import Batch, Source
-from tsdb.files.tables.records import Chunk, Record, batches, converted
+from tsdb.files.guess.columns import WideColumns, find_columns
+from tsdb.files.parsing.numbers import is_number
+from tsdb.files.parsing.records import Chunk, Record, batches, converted
+from tsdb.files.source import NewRows, Source
 from tsdb.series import Series
 
 _LEAST_STREAMED_BYTES = 4 << 20
@@ -25,14 +25,14 @@ _READ_BYTES = 4 << 20
 _AHEAD_BYTES = 48 << 20
 
 
-def read_wide(table: TextTable | ParquetTable) -> Iterator[Batch]:
-    source, layout = table.source, find_layout(table)
+def read_wide(table: TextTable | ParquetTable) -> Iterator[NewRows]:
+    source, wide = table.source, find_columns(table)
     if isinstance(table, ParquetTable):
-        chunks = table.chunks(layout)
+        chunks = table.chunks(wide)
     else:
-        chunks = _chunks(table, layout, _whole(source, _records(table, layout)))
-    for batch in batches(source, chunks, list(layout.kept.values())):
-        if layout.decimal == ",":
+        chunks = _chunks(table, wide, _whole(source, _records(table, wide)))
+    for batch in batches(source, chunks, list(wide.kept.values())):
+        if wide.decimal == ",":
             for cells in batch.columns.values():
                 cells[:] = [cell.replace(",", ".") if is_number(cell) else cell for cell in cells]
         if {"first_time", "step"} <= batch.columns.keys():
@@ -41,10 +41,10 @@ def read_wide(table: TextTable | ParquetTable) -> Iterator[Batch]:
         yield batch
 
 
-def _chunks(table: TextTable, layout: Layout, records: Iterator[Record]) -> Iterator[Chunk]:
+def _chunks(table: TextTable, wide: WideColumns, records: Iterator[Record]) -> Iterator[Chunk]:
     """The records with their values: straight from the file while it is regular, and then from their text."""
-    lengths = [len(channel) for channel in layout.channels]
-    with closing(_regular_values(table, layout)) as stream:
+    lengths = [len(channel) for channel in wide.channels]
+    with closing(_regular_values(table, wide)) as stream:
         for rows in stream:
             group = list(islice(records, len(rows)))
             skipped = table.source.counts["bad"]  # DuckDB may have read such a line.
@@ -52,17 +52,17 @@ def _chunks(table: TextTable, layout: Layout, records: Iterator[Record]) -> Iter
                 records = chain(group, records)
                 break
             yield Chunk(group, [lengths] * len(rows), rows.ravel())
-    yield from converted(table.source, records, layout.decimal)
+    yield from converted(table.source, records, wide.decimal)
 
 
-def _regular_values(table: TextTable, layout: Layout) -> Generator[Series, None, None]:
+def _regular_values(table: TextTable, wide: WideColumns) -> Generator[Series, None, None]:
     """Rows of values, up to about the first that is not all plain numbers."""
-    source, columns = table.source, [at for channel in layout.channels for at in channel]
+    source, columns = table.source, [at for channel in wide.channels for at in channel]
     large = source.path.stat().st_size >= _LEAST_STREAMED_BYTES
-    if layout.packed or layout.decimal != "." or len(columns) > _MOST_STREAMED_COLUMNS or not large:
+    if wide.packed or wide.decimal != "." or len(columns) > _MOST_STREAMED_COLUMNS or not large:
         return
-    width = layout.width or max([*columns, *layout.kept]) + 1
-    file = table.read_csv(layout.first.ordinal - 1, width, f"buffer_size = {_READ_BYTES}", set(columns))
+    width = wide.width or max([*columns, *wide.kept]) + 1
+    file = table.read_csv(wide.first.ordinal - 1, width, f"buffer_size = {_READ_BYTES}", set(columns))
     values = ", ".join(f"coalesce(c{at}, 'infinity')" for at in columns)
     rest = np.empty(0)
     # DuckDB keeps what it has read until its memory is full, so this one gets only what it needs.
@@ -87,22 +87,20 @@ def _spells(record: Record, values: Series) -> bool:
     return False
 
 
-def _records(table: TextTable, layout: Layout) -> Iterator[tuple[Record, bool]]:
+def _records(table: TextTable, wide: WideColumns) -> Iterator[tuple[Record, bool]]:
     """Each row, and whether its line is ended."""
-    source, delimiter, width = table.source, table.delimiter, layout.width
-    values, kept = layout.channels[0], list(layout.kept)
+    source, delimiter, width = table.source, table.delimiter, wide.width
+    values, kept = wide.channels[0], list(wide.kept)
     before, after = values[0], sum(at > values[0] for at in kept)
     open_ended = width is None and not after
     width = width or max(values + kept) + 1
     # A line without quotes need not be split into its values if those are side by side.
-    in_one_run = (
-        len(layout.channels) == 1 and not layout.packed and values == list(range(before, width - after))
-    )
+    in_one_run = len(wide.channels) == 1 and not wide.packed and values == list(range(before, width - after))
     places = [at if at < before else at - len(values) + 1 for at in kept]
-    blank, first_line = " \n" + delimiter, layout.first.line
+    blank, first_line = " \n" + delimiter, wide.first.line
     lines, header = source.lines(), None
     for number, line in lines:
-        if layout.header and number == layout.header.line:
+        if wide.header and number == wide.header.line:
             header = line
         if number < first_line or not line.lstrip(blank):
             continue
@@ -131,10 +129,10 @@ def _records(table: TextTable, layout: Layout) -> Iterator[tuple[Record, bool]]:
             source.reject(number, f"the table has {width} fields, but this has {len(cells)}")
             continue
         if open_ended:
-            channels = [[cell for at, cell in enumerate(cells) if at >= before and at not in layout.kept]]
+            channels = [[cell for at, cell in enumerate(cells) if at >= before and at not in wide.kept]]
         else:
-            channels = [[cells[at] for at in channel if at < len(cells)] for channel in layout.channels]
-        if layout.packed:
+            channels = [[cells[at] for at in channel if at < len(cells)] for channel in wide.channels]
+        if wide.packed:
             channels = _unpacked(channels[0][0])
         texts = ["\n".join([cell.replace("\n", "\\n") for cell in channel]) for channel in channels]
         yield Record(number, texts, [cells[at] for at in kept]), ended

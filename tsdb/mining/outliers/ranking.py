@@ -12,7 +12,7 @@ from tsdb.runner import Runner
 
 
 @dataclass(frozen=True)
-class Options:
+class OutlierOptions:
     method: str = "exact"
     neighbors: int = 10
     weighted: bool = True
@@ -26,7 +26,7 @@ class Options:
 
 
 def rank(
-    series: Floats, k: int | None, options: Options, coincident: float, runner: Runner
+    series: Floats, k: int | None, options: OutlierOptions, coincident: float, runner: Runner
 ) -> tuple[Indices, Floats]:
     """The positions and scores of the `k` most outlying `series`, a batch that may be overwritten.
 
@@ -47,7 +47,9 @@ def rank(
     return order, _in_original_units(scores[order], exponent) if exponent else scores[order]
 
 
-def _abof(points: Floats, distinct: Distinct, k: int | None, options: Options, runner: Runner) -> Floats:
+def _abof(
+    points: Floats, distinct: Distinct, k: int | None, options: OutlierOptions, runner: Runner
+) -> Floats:
     scores = np.full(len(distinct.firsts), np.nan)
     if len(scores) < 3 or len(points) < 4:
         return scores
@@ -64,7 +66,7 @@ def _abof(points: Floats, distinct: Distinct, k: int | None, options: Options, r
     return scores
 
 
-def _voa(points: Floats, options: Options, runner: Runner) -> Floats:
+def _voa(points: Floats, options: OutlierOptions, runner: Runner) -> Floats:
     if len(points) < 4:
         return np.full(len(points), np.nan)
     if options.method == "voa":

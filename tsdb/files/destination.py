@@ -11,8 +11,8 @@ from tsdb.dbapi.connection import Connection
 from tsdb.errors import DataError, ProgrammingError
 from tsdb.extension.collections.declaration import is_reserved
 from tsdb.files.catalog import find_collection
-from tsdb.files.guess.cells import folded, plain
-from tsdb.files.source import Batch
+from tsdb.files.parsing.cells import folded, plain
+from tsdb.files.source import NewRows
 from tsdb.sqltext import quote_name, quote_text
 from tsdb.store.definition import TIME_COLUMNS
 
@@ -22,7 +22,7 @@ _REAL = re.compile(r"-?(?:0|[1-9]\d{0,14})(?:\.\d+)?(?:[eE][-+]?\d+)?", re.ASCII
 _CODE = re.compile(r"\+\d+|0\d+|\d{20,}", re.ASCII)
 
 
-class Writer:
+class Destination:
     def __init__(self, con: Connection, name: str, settings: dict[str, Any]) -> None:
         """`settings` has the collection's options that the user gave."""
         self._con, self._name, self.settings = con, name, settings
@@ -32,7 +32,7 @@ class Writer:
         if con.execute("SELECT 1 FROM sqlite_schema WHERE name = ? COLLATE NOCASE", [name]).fetchall():
             self._describe()
 
-    def write(self, batch: Batch) -> list[str]:
+    def write(self, batch: NewRows) -> list[str]:
         """Store a batch, and return the names that its columns have in the collection."""
         columns = {name: _texts(cells) for name, cells in batch.columns.items()}
         ids = self._take_ids(columns) if batch.has_ids else None
@@ -72,7 +72,7 @@ class Writer:
             raise DataError("the column id must hold distinct integers, as it gives the rows' ids")
         return list(map(int, columns.pop(name)))
 
-    def _create(self, batch: Batch, columns: dict[str, list[str]]) -> None:
+    def _create(self, batch: NewRows, columns: dict[str, list[str]]) -> None:
         shape = np.shape(batch.series[0])
         settings = {"channels": shape[1], "timed": bool(batch.timing)} | self.settings
         parts = [f"{quote_name(name)} {_type(name, cells)}" for name, cells in columns.items()]

@@ -4,15 +4,15 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from tsdb.files.guess.cells import folded, plain
-from tsdb.files.guess.numbers import decimal_mark, number_sql
+from tsdb.files.parsing.cells import folded, plain
+from tsdb.files.parsing.numbers import decimal_mark, number_sql
 from tsdb.files.source import Source
 
 HEAD_ROWS = 200
 TAIL_ROWS = 20
 
 
-class Row(NamedTuple):
+class FileRow(NamedTuple):
     line: int
     ordinal: int  # Like `line`, but a line break inside quotes does not count.
     cells: list[str]
@@ -27,7 +27,7 @@ class Table(ABC):
     """A table's first rows, and DuckDB's SQL for all of them, in which `cn` is the text of column n."""
 
     source: Source
-    head: list[Row]
+    head: list[FileRow]
     delimiter = ","
     has_header: bool | None = None  # None if the rows must show it.
 
@@ -40,7 +40,7 @@ class Table(ABC):
         """SQL for the rows after the first `skip`, less any that do not have `width` cells."""
 
     @abstractmethod
-    def find(self, skip: int, width: int, condition: str, limit: int) -> list[Row]:
+    def find(self, skip: int, width: int, condition: str, limit: int) -> list[FileRow]:
         """The first rows of a scan that meet a condition."""
 
     @abstractmethod
@@ -64,7 +64,7 @@ class Table(ABC):
     def is_filled(self, at: int) -> str:
         return f"trim(c{at}) <> ''"
 
-    def names(self, header: Row, body: Sequence[Row]) -> list[str]:
+    def names(self, header: FileRow, body: Sequence[FileRow]) -> list[str]:
         return [plain(cell) for cell in header.cells[: header.width]]
 
     def column(self, names: Sequence[str], wanted: str) -> int:
@@ -80,12 +80,12 @@ class Table(ABC):
         known = f"the columns are {listed}" if any(names) else f"they are numbered from 1 to {len(names)}"
         raise self.source.error(f"there is no column {wanted!r}; {known}")
 
-    def decimal_mark(self, body: Sequence[Row], columns: Sequence[int]) -> str:
+    def decimal_mark(self, body: Sequence[FileRow], columns: Sequence[int]) -> str:
         """'.' or ',', as the first values in these columns show."""
         cells = ((row.line, row.cells[at]) for row in body for at in columns if at < len(row.cells))
         return decimal_mark(self.source, cells, self.delimiter)
 
-    def skip_above(self, first: Row) -> None:
+    def skip_above(self, first: FileRow) -> None:
         if first.line != self.head[0].line:
             self.source.notes.append(
                 f"ignored the text above {self.source.place(first.line)}, where the table starts"

@@ -10,11 +10,10 @@ from typing import Any, NamedTuple
 import duckdb
 import numpy as np
 
-from tsdb.dbapi.bulk.batches import unpadded
 from tsdb.files.duck import file_sql
-from tsdb.files.guess.numbers import not_a_number, number_sql
-from tsdb.files.source import Batch, Source
-from tsdb.series import MAX_MAGNITUDE, Series
+from tsdb.files.parsing.numbers import not_a_number, number_sql
+from tsdb.files.source import NewRows, Source
+from tsdb.series import MAX_MAGNITUDE, Series, unpadded
 from tsdb.store.runs import settled_size
 
 _CHUNK_CHARACTERS = 1 << 22
@@ -66,7 +65,7 @@ def converted(source: Source, records: Iterable[Record], decimal: str = ".") -> 
     return source.cleanup.enter_context(closing(chunks))
 
 
-def batches(source: Source, chunks: Iterable[Chunk], names: Sequence[str]) -> Iterator[Batch]:
+def batches(source: Source, chunks: Iterable[Chunk], names: Sequence[str]) -> Iterator[NewRows]:
     """The chunks' series, without their padding, with their cells as the columns `names`.
 
     A batch is valid until the next is asked for, as they share their memory.
@@ -112,11 +111,11 @@ def _groups(records: Iterable[Record]) -> Iterator[list[Record]]:
         yield group
 
 
-def _batch(steps: Series, lengths: list[int], cells: list[list[str]], names: Sequence[str]) -> Batch:
+def _batch(steps: Series, lengths: list[int], cells: list[list[str]], names: Sequence[str]) -> NewRows:
     columns = dict(zip(names, map(list, zip(*cells))))
     if min(lengths) == max(lengths):
-        return Batch(steps.reshape(len(lengths), -1, steps.shape[1]), columns)
-    return Batch(np.split(steps, np.cumsum(lengths[:-1])), columns)
+        return NewRows(steps.reshape(len(lengths), -1, steps.shape[1]), columns)
+    return NewRows(np.split(steps, np.cumsum(lengths[:-1])), columns)
 
 
 def _cleaned(source: Source, chunk: Chunk, channels: int) -> tuple[Series, list[int], list[Record]]:

@@ -1,0 +1,33 @@
+"""Adding tsdb's SQL to a connection."""
+
+from typing import cast
+
+import apsw
+
+from tsdb.extension.collections import table as collection_table
+from tsdb.extension.foreign_connection import ForeignConnection
+from tsdb.extension.functions import distances, grid, outliers, searches, shapes, values
+from tsdb.extension.models import functions as model_functions
+from tsdb.extension.session import Session
+
+_PARTS = collection_table, searches, distances, values, grid, shapes, model_functions, outliers
+
+
+def open_session(db: apsw.Connection, threads: int | None = None) -> Session:
+    session = Session(db, threads)
+    for part in _PARTS:
+        part.register(session)
+    return session
+
+
+def register(connection: apsw.Connection, *, threads: int | None = None) -> None:
+    """Add all of tsdb's SQL to an application's own APSW connection, changing none of its settings."""
+    if not isinstance(connection, apsw.Connection):
+        raise TypeError(
+            "register takes an apsw.Connection; one from tsdb.connect has tsdb's SQL already, "
+            "and the sqlite3 module cannot have virtual tables"
+        )
+    db = cast(apsw.Connection, ForeignConnection(connection))
+    # A second session would take the first's uncommitted deletions for committed, and free their pages.
+    if ("tsdb",) not in db.execute("PRAGMA module_list").fetchall():
+        open_session(db, threads)
