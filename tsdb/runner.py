@@ -53,6 +53,7 @@ class Runner:
         try:
             return self._pool.submit(function, *arguments)
         except RuntimeError as error:
+            # Only the text tells a refusal from a thread that failed to start, which leaves the work queued.
             if "cannot schedule" not in str(error):
                 raise
         return None

@@ -3,6 +3,7 @@ import datetime as dt
 from types import MappingProxyType
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import tsdb
@@ -23,19 +24,36 @@ def echo(con, value):
         (np.array(4), 4),
         (np.str_("a"), "a"),
         (np.ma.masked, None),
-        (bytearray(b"ab"), b"ab"),
-        (tsdb.Binary(b"\x89TSD not a series at all"), b"\x89TSD not a series at all"),
         (tsdb.Date(2024, 2, 29), "2024-02-29"),
         (tsdb.Time(1, 2, 3), "01:02:03"),
         (tsdb.Timestamp(2024, 1, 2, 3, 4, 5, 60), "2024-01-02 03:04:05.000060"),
         (dt.datetime(2024, 1, 1, 1, tzinfo=dt.timezone(dt.timedelta(hours=2))), "2023-12-31 23:00:00"),
         (np.datetime64("2024-01-02T03:04", "ns"), "2024-01-02 03:04:00"),
         (np.datetime64("NaT", "s"), None),
+        (dt.timedelta(minutes=1.5), 90.0),
+        (np.timedelta64(250, "ms"), 0.25),
+        (np.timedelta64("NaT", "s"), None),
+        (pd.NA, None),
+        (pd.NaT, None),
     ],
 )
-def test_scalars(con, value, expected):
-    result = echo(con, value)
-    assert (result, type(result)) == (expected, type(expected))
+def test_scalars_are_the_same_as_parameters_and_in_a_batch(con, value, expected):
+    con.execute("CREATE VIRTUAL TABLE t USING tsdb(x)")
+    con.insert("t", [[1.0]], x=[value])
+    for result in echo(con, value), con.execute("SELECT x FROM t").fetchone()[0]:
+        assert (result, type(result)) == (expected, type(expected))
+
+
+def test_buffers_bind_as_blobs(con):
+    assert echo(con, bytearray(b"ab")) == b"ab"
+    assert echo(con, tsdb.Binary(b"\x89TSD not a series at all")) == b"\x89TSD not a series at all"
+
+
+@pytest.mark.parametrize("value", [[1, 2], np.ones(2), array.array("h", [1, 2]), object(), np.uint64(2**63)])
+def test_a_column_of_a_batch_takes_only_single_sql_values(con, value):
+    con.execute("CREATE VIRTUAL TABLE t USING tsdb(x)")
+    with pytest.raises(tsdb.DataError, match="column x cannot hold"):
+        con.insert("t", [[1.0]], x=[value])
 
 
 GRID = np.arange(12.0).reshape(4, 3)
@@ -86,7 +104,7 @@ def test_every_way_of_binding_and_fetching_converts(con):
         (["1"], "text"),
         (np.array([1j]), "complex"),
         (np.complex64(1), "complex"),
-        (np.timedelta64(1, "s"), "timedelta"),
+        (np.timedelta64(1, "M"), "no fixed number of seconds"),
         (np.datetime64("12000", "Y"), "9999"),
     ],
 )

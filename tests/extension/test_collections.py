@@ -233,3 +233,14 @@ def test_a_recording_too_long_for_one_value_is_refused_unread():
             db.execute("SELECT series FROM t").fetchall()
         db.execute("UPDATE t SET id = 2")
         assert problems(db) == []
+
+
+def test_rows_that_a_trigger_ignores_are_not_taken_off_the_count(con):
+    con.executescript("""
+        INSERT INTO t(id, series) VALUES (1, '[1]');
+        CREATE TABLE inbox(id);
+        CREATE TRIGGER copy AFTER INSERT ON inbox BEGIN
+            INSERT OR IGNORE INTO t(id, series) VALUES (new.id, '[2]');
+        END""")
+    assert con.execute("INSERT INTO inbox VALUES (1), (2)").rowcount == 2
+    assert con.execute("INSERT OR IGNORE INTO t(id, series) VALUES (2, '[3]'), (3, '[3]')").rowcount == 1

@@ -210,7 +210,7 @@ def test_a_large_collection_is_streamed(con, rng, monkeypatch):
     monkeypatch.setattr(outliers, "_KEPT_VALUES", 0)
     monkeypatch.setattr(outliers, "_BLOCK_VALUES", 2**14)
     con.execute("INSERT INTO t(series) VALUES (?)", [np.ones(32)])
-    con.session.runner.threads = 2
+    con._guard.session.runner.threads = 2
     tracemalloc.start()
     streamed = score_of(con, np.ones(32))
     peak = tracemalloc.get_traced_memory()[1]

@@ -111,3 +111,13 @@ def test_dataframes_through_an_engine(engine):
     assert [list(series) for series in read_back] == [[1, 1], [0, 0, 0]]
     for read in pd.read_sql, pl.read_database:
         assert list(read("SELECT id, label FROM beats WHERE 0", engine).columns) == ["id", "label"]
+
+
+def test_only_a_closed_connection_counts_as_lost(engine):
+    with engine.connect() as connection:
+        with pytest.raises(sa.exc.ProgrammingError) as misuse:
+            connection.exec_driver_sql("SELECT * FROM dtw_knn('[1]', -1)")
+        connection.connection.dbapi_connection.close()
+        with pytest.raises(sa.exc.ProgrammingError) as loss:
+            connection.exec_driver_sql("SELECT 1")
+    assert (misuse.value.connection_invalidated, loss.value.connection_invalidated) == (False, True)

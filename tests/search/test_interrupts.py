@@ -70,13 +70,13 @@ def test_a_signal_handler_may_search_in_the_middle_of_a_search(path, rng):
         inner.append(con.execute("SELECT * FROM dtw_knn(?, 1, 't', 0, '[1]')", [rows[0]]).fetchall())
 
     def raise_once():  # Kernels poll this, which is where Python runs handlers.
-        con.session.runner._interrupted = bool
+        con._guard.session.runner._interrupted = bool
         signal.raise_signal(signal.SIGTERM)
 
     search()
     handler = signal.signal(signal.SIGTERM, search)
     try:
-        con.session.runner._interrupted = raise_once
+        con._guard.session.runner._interrupted = raise_once
         assert con.execute("SELECT count(*) FROM dtw_knn(?, 600)", [rows[1]]).fetchall() == [(600,)]
     finally:
         signal.signal(signal.SIGTERM, handler)

@@ -122,7 +122,7 @@ def test_the_file_is_never_shorter_than_lmdb_believes(path):
     """LMDB does not write a last page that it has freed again, which must not look like truncation."""
     build(path, walks(1))
     with closing(tsdb.connect(path)) as con:
-        sidecar = con.session.store.sidecar
+        sidecar = con._guard.session.store.sidecar
         for _ in range(4):  # Gives it free pages for its own use.
             sidecar.offer(1)
 

@@ -258,10 +258,10 @@ def test_edits_to_the_tables_are_reported_and_steer_nothing_astray(path, small):
 def test_a_forged_length_with_a_good_checksum_overruns_nothing(path):
     build(path, ROWS)
     with closing(tsdb.connect(path)) as con, con:
-        collection = con.session.store.collection()
+        collection = con._guard.session.store.collection()
         page = collection.page(1)
         key, size, _ = page.value(1)
-        offset = con.session.store.sidecar.locate(key)[key]
+        offset = con._guard.session.store.sidecar.locate(key)[key]
         flip(sidecar_of(path), offset + 11, 0x40)
         forged = checksum(key, sidecar_of(path).read_bytes()[offset : offset + size]).to_bytes(8, "little")
         checksums = collection.sealed(

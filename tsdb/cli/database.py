@@ -11,6 +11,7 @@ import numpy as np
 
 import tsdb
 from tsdb.cli.progress import bar
+from tsdb.dbapi.internal import in_session
 from tsdb.errors import DataError, Error, ProgrammingError
 from tsdb.series import as_series, encode
 from tsdb.sqltext import BUILT_IN
@@ -26,7 +27,8 @@ def opened(path: str, readonly: bool = False, create: bool = False) -> Iterator[
     new = [file for file in files if not os.path.lexists(file)]
     with closing(tsdb.connect(path, readonly=readonly, autocommit=True)) as con:
         con.on_progress(bar.show)
-        con.session.db.set_progress_handler(lambda: False, 100_000)  # Python sees Ctrl-C only while it runs.
+        # Python sees Ctrl-C only while it runs, so SQLite must call it now and then.
+        in_session(con, lambda session: session.db.set_progress_handler(lambda: False, 100_000))
         try:
             yield con
         except BaseException:

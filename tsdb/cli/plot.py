@@ -11,8 +11,8 @@ import numpy as np
 from tsdb.cli.database import opened, parameters, value_of
 from tsdb.cli.output import shown
 from tsdb.dbapi.connection import Connection
+from tsdb.dbapi.internal import find_collection
 from tsdb.errors import DataError, NotSupportedError, ProgrammingError
-from tsdb.files.catalog import find_collection
 from tsdb.series import Series, as_series
 from tsdb.sqltext import quote_name
 from tsdb.store.collection import Collection

@@ -13,6 +13,7 @@ from tsdb.cli.database import opened, parameters
 from tsdb.cli.output import write_result
 from tsdb.cli.parser import FORMATS
 from tsdb.cli.progress import bar
+from tsdb.dbapi.internal import in_session
 from tsdb.errors import ProgrammingError
 
 # These would see only the SQLite file, without the series, or lose tsdb's SQL.
@@ -37,7 +38,7 @@ def sql(arguments: Namespace) -> None:
 
 class Shell(apsw.shell.Shell):
     def __init__(self, con: tsdb.Connection, format: str, script: Any = None) -> None:
-        super().__init__(stdin=script, db=con.session.db)
+        super().__init__(stdin=script, db=in_session(con, lambda session: session.db))
         self._con, self._format = con, format
         self.prompt, self.moreprompt, self.history_file = "tsdb> ", "  ..> ", "~/.tsdb_history"
 

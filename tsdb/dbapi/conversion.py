@@ -11,7 +11,7 @@ from tsdb import series
 from tsdb.errors import DataError, ProgrammingError
 from tsdb.times import time_text
 
-_AS_IS = frozenset({int, float, str, bytes, bool, type(None)})
+SQL_TYPES = frozenset({int, float, str, bytes, bool, type(None)})
 _FLOATS = frozenset({np.dtype("<f8"), np.dtype("<f4")})
 
 
@@ -25,7 +25,7 @@ def bindings(parameters: Any) -> Any:
                 f"parameters must be a sequence or a mapping, not {type(parameters).__name__}; "
                 "put a single value in a list"
             )
-    return [value if type(value) in _AS_IS else to_sql(value) for value in parameters]
+    return [value if type(value) in SQL_TYPES else to_sql(value) for value in parameters]
 
 
 class _Named(dict[str, Any]):
@@ -41,21 +41,25 @@ class _Named(dict[str, Any]):
             value = self._given[name]
         except KeyError:
             raise ProgrammingError(f"no value was given for the parameter :{name}") from None
-        return value if type(value) in _AS_IS else to_sql(value)
+        return value if type(value) in SQL_TYPES else to_sql(value)
 
 
-def to_sql(value: Any) -> Any:
-    """APSW would bind numpy's arrays and scalars as their bare bytes."""
+def to_sql(value: Any, what: str = "time") -> Any:
+    """APSW would bind numpy's arrays and scalars as their bare bytes. `what` names a bad time in errors."""
     if type(value) is np.ndarray and value.ndim == 1 and value.dtype in _FLOATS and len(value):
         return series.encode(value)
     if value is None or isinstance(value, int | float | str | bytes | bytearray | memoryview):
         return value
     if isinstance(value, datetime.date | datetime.time | np.datetime64):
-        return time_text(value)
+        return time_text(value, what)
+    if isinstance(value, datetime.timedelta | np.timedelta64):
+        return _seconds(value, what)
     if isinstance(value, np.generic) or (isinstance(value, np.ndarray) and not value.ndim):
-        return _scalar(value)
+        return _scalar(value, what)
     if isinstance(value, list | tuple | range | array) or hasattr(value, "__array__"):
         return _blob(value)
+    if type(value).__name__ == "NAType":  # pandas.NA, known without importing pandas.
+        return None
     raise ProgrammingError(f"cannot bind a value of type {type(value).__name__}")
 
 
@@ -71,11 +75,18 @@ def _blob(value: object) -> bytes:
     return series.pack(values)  # Raises, saying what is wrong with the shape.
 
 
-def _scalar(value: Any) -> Any:
+def _seconds(duration: Any, what: str) -> float:
+    try:
+        return float(duration / np.timedelta64(1, "s"))
+    except TypeError:
+        raise DataError(f"{what} is {duration!r}, which is no fixed number of seconds") from None
+
+
+def _scalar(value: Any, what: str) -> Any:
     if value is np.ma.masked:
         return None
     if isinstance(value, np.ndarray):
-        return to_sql(value[()])
+        return to_sql(value[()], what)
     if value.dtype.kind not in "fiub":
         raise DataError(f"cannot bind {value.dtype.name}: a number must be real")
     return float(value) if value.dtype.kind == "f" else value.item()

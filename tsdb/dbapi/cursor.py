@@ -2,23 +2,31 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from itertools import islice
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Generic, Protocol, Self, TypeVar
 
 import apsw
 
 from tsdb.dbapi.conversion import bindings, from_sql
+from tsdb.dbapi.guard import Guard
 from tsdb.dbapi.statement import parse
 from tsdb.errors import ProgrammingError
 
-if TYPE_CHECKING:
-    from tsdb.dbapi.connection import Connection
-
 Parameters = Sequence[Any] | Mapping[str, Any]
-RowFactory = Callable[["Cursor", tuple[Any, ...]], Any]
+RowFactory = Callable[["Cursor[Any]", tuple[Any, ...]], Any]
 Description = tuple[tuple[str, str | None, None, None, None, None, None], ...]
 
 
-class Cursor:
+class _CursorOwner(Protocol):
+    """What a cursor needs of its connection."""
+
+    row_factory: RowFactory | None
+    _guard: Guard
+
+
+Owner = TypeVar("Owner", bound=_CursorOwner)
+
+
+class Cursor(Generic[Owner]):
     """It stays one row ahead, so that fetching the last row ends the statement and frees its snapshot."""
 
     arraysize = 1
@@ -30,22 +38,22 @@ class Cursor:
     _counts_changes = False
     _closed = False
 
-    def __init__(self, connection: "Connection") -> None:
-        self.connection = connection
+    def __init__(self, connection: Owner) -> None:
+        self.connection, self._guard = connection, connection._guard
         self.row_factory: RowFactory | None = connection.row_factory
         self._rows: Any = None
 
     def execute(self, sql: str, parameters: Parameters = (), /) -> Self:
-        self.connection._call(self._execute, sql, parameters)
+        self._guard.call(self._execute, sql, parameters)
         return self
 
     def executemany(self, sql: str, parameter_sets: Iterable[Parameters], /) -> Self:
-        self.connection._call(self._execute_many, sql, parameter_sets)
+        self._guard.call(self._execute_many, sql, parameter_sets)
         return self
 
     def executescript(self, script: str, /) -> Self:
         """Commit, then run every statement of `script`, opening no transaction of our own."""
-        self.connection._call(self._execute_script, script)
+        self._guard.call(self._execute_script, script)
         return self
 
     def fetchone(self) -> Any:
@@ -55,14 +63,14 @@ class Cursor:
         size = self.arraysize if size is None else size
         if size < 0:
             raise ProgrammingError(f"size must be at least 0, not {size}")
-        return self.connection._call(self._fetch, size)
+        return self._guard.call(self._fetch, size)
 
     def fetchall(self) -> list[Any]:
-        return self.connection._call(self._fetch, None)
+        return self._guard.call(self._fetch, None)
 
     def close(self) -> None:
-        if not self._closed and not self.connection.closed:
-            self.connection._call(self._abandon)
+        if not self._closed and not self._guard.closed:
+            self._guard.call(self._abandon)
         self._closed = True
 
     def setinputsizes(self, sizes: object, /) -> None:
@@ -75,7 +83,7 @@ class Cursor:
         return self
 
     def __next__(self) -> Any:
-        row = self.connection._call(self._step)
+        row = self._guard.call(self._step)
         if row is None:
             raise StopIteration
         if bytes in map(type, row):
@@ -102,7 +110,7 @@ class Cursor:
     def _execute(self, sql: str, parameters: Parameters) -> None:
         self._reset()
         sql, changes = parse(sql)
-        db, store = self.connection._db, self.connection.session.store
+        db, store = self._guard.db, self._guard.session.store
         ignored, values = store.ignored_rows, bindings(parameters)
         self._run(db.cursor(), sql, values, changes)
         self.lastrowid = db.last_insert_rowid()
@@ -115,7 +123,7 @@ class Cursor:
             # preparing may read, and a transaction that has read does not wait for the write lock.
             self.description = rows.description or None
             if changes:
-                self.connection._begin()
+                self._guard.begin()
             return True
 
         rows.exec_trace = prepared
@@ -132,7 +140,7 @@ class Cursor:
     def _execute_many(self, sql: str, parameter_sets: Iterable[Parameters]) -> None:
         self._reset()
         sql, changes = parse(sql)
-        db, changed, ignored = self.connection._db, 0, self.connection.session.store.ignored_rows
+        db, changed, ignored = self._guard.db, 0, self._guard.session.store.ignored_rows
         values = None
 
         def counted() -> Iterator[Any]:
@@ -145,7 +153,7 @@ class Cursor:
             if rows.is_readonly:
                 raise ProgrammingError("executemany takes only statements that change the database")
             if changes:
-                self.connection._begin()
+                self._guard.begin()
             rows.exec_trace = None
             return True
 
@@ -153,28 +161,30 @@ class Cursor:
         rows.exec_trace = prepared
         _drain(rows.executemany(sql, counted()))
         if changes:
-            self.connection._begin()  # Even with no parameter sets, as sqlite3 does.
+            self._guard.begin()  # Even with no parameter sets, as sqlite3 does.
             self.rowcount = changed - self._miscounted(sql, values, ignored)
 
     def _miscounted(self, sql: str, values: Any, ignored_before: int) -> int:
         """SQLite counts the rows that OR IGNORE skips in a collection, unless a trigger wrote them."""
-        ignored = self.connection.session.store.ignored_rows - ignored_before
+        ignored = self._guard.session.store.ignored_rows - ignored_before
         if not ignored:
             return 0
         # A collection has no triggers, so a statement that runs one is aimed at another table.
-        steps = self.connection._db.execute(f"EXPLAIN {sql}", values).fetchall()
-        return 0 if any(step[1] == "Program" for step in steps) else ignored
+        # SQLite does not promise to keep the names of its opcodes. But the documented way to learn of
+        # a trigger, an authorizer, makes every prepared statement expire, and this may run for each row.
+        steps = self._guard.db.execute(f"EXPLAIN {sql}", values).fetchall()
+        return 0 if any(opcode == "Program" for _, opcode, *_ in steps) else ignored
 
     def _execute_script(self, script: str) -> None:
         self._reset()
-        self.connection.commit()
-        _drain(self.connection._db.execute(script))
+        self._guard.end("COMMIT")
+        _drain(self._guard.db.execute(script))
 
     def _advance(self) -> None:
         self._ahead = None  # Stays so if the step fails.
         self._ahead = next(self._rows, None)
         if self._ahead is None and self._counts_changes:
-            self.rowcount = self.connection._db.changes()
+            self.rowcount = self._guard.db.changes()
 
     def _step(self) -> tuple[Any, ...] | None:
         row = self._ahead

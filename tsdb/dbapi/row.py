@@ -1,12 +1,11 @@
 """Rows whose values can be had by name."""
 
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
-if TYPE_CHECKING:
-    from tsdb.dbapi.cursor import Cursor
+from tsdb.dbapi.cursor import Cursor
 
 
 class Row(Sequence[Any]):
@@ -14,7 +13,7 @@ class Row(Sequence[Any]):
 
     __slots__ = ("_description", "_values")
 
-    def __init__(self, cursor: "Cursor", values: tuple[Any, ...]) -> None:
+    def __init__(self, cursor: Cursor[Any], values: tuple[Any, ...]) -> None:
         self._description = cursor.description or ()
         self._values = values
 

@@ -8,9 +8,9 @@ import numpy as np
 
 from tsdb.dbapi.bulk import methods
 from tsdb.dbapi.connection import Connection
+from tsdb.dbapi.internal import find_collection, in_session
 from tsdb.errors import DataError, ProgrammingError
 from tsdb.extension.collections.declaration import is_reserved
-from tsdb.files.catalog import find_collection
 from tsdb.files.parsing.cells import folded, plain
 from tsdb.files.source import NewRows
 from tsdb.sqltext import quote_name, quote_text
@@ -53,7 +53,7 @@ class Destination:
             series, values = series[1:], {name: cells[1:] for name, cells in values.items()}
         if len(series):
             # Not con.insert, whose own parameters could have the names of the file's columns.
-            added = methods.insert(self._con.session, self._name, series, ids, "error", values)
+            added = in_session(self._con, methods.insert, self._name, series, ids, "error", values)
             self._last_id = int(added[-1])
         return names
 

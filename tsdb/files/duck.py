@@ -1,17 +1,17 @@
 """DuckDB, which parses, converts and sorts what is in files."""
 
 import glob
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import duckdb
+import nanoarrow
 import numpy as np
-from nanoarrow._utils import NanoarrowException
 
 from tsdb.sqltext import quote_text
 
-ERRORS = (duckdb.Error, NanoarrowException)
 MEMORY = 400 * 10**6
 MOST_THREADS = 4  # Each needs its own share of the memory.
 
@@ -43,6 +43,20 @@ def path_sql(path: Path) -> str:
 def file_sql(path: Path) -> str:
     """A reader's first arguments. By default, a folder called a=b would add a column."""
     return f"{path_sql(path)}, hive_partitioning = false"
+
+
+@contextmanager
+def arrow_errors() -> Iterator[None]:
+    """Around calls of nanoarrow alone, which passes on a reader's failure as a private RuntimeError."""
+    try:
+        yield
+    except RuntimeError as error:
+        raise duckdb.Error(str(error)) from None
+
+
+def arrow_batches(relation: duckdb.DuckDBPyRelation) -> Iterator[Any]:
+    with arrow_errors():
+        yield from nanoarrow.c_array_stream(relation)
 
 
 def numbers_of(column: Any, dtype: Any) -> Any:

@@ -11,12 +11,13 @@ import nanoarrow as na
 import numpy as np
 
 from tsdb.dbapi.connection import Connection
+from tsdb.dbapi.internal import find_collection, in_collection, runner_of
 from tsdb.errors import ProgrammingError
-from tsdb.files.catalog import find_collection
 from tsdb.files.duck import MEMORY, open_duckdb
 from tsdb.files.parsing.cells import csv_cell
 from tsdb.series import Series
 from tsdb.sqltext import quote_name, quote_text
+from tsdb.store.definition import TIME_COLUMNS
 from tsdb.times import MICROSECONDS, parse_time
 
 SUFFIXES = (".csv", ".tsv", ".parquet", ".npy")
@@ -40,8 +41,11 @@ class Export:
         self._from = f"FROM {quote_name(found.name)} WHERE ({where or 1}\n)"
         ids = np.array([id for (id,) in con.execute(f"SELECT id {self._from}")], np.int64)
         self.count = len(ids)
-        with con.session.store.snapshot():
-            self._longest = found.lengths(ids if where else None)[1] if self.count else 0
+        self._longest = 0
+        if self.count:
+            _, self._longest = in_collection(
+                con, found.name, lambda rows: rows.lengths(ids if where else None)
+            )
         if long and not self.settings.timed:
             raise ProgrammingError(f"--long needs times, and {found.name} is not a timed collection")
 
@@ -68,7 +72,7 @@ class Export:
         spread = self.settings.channels == 1 and 1 < self._longest <= _SPREADSHEET_COLUMNS
         names = self._names + ([f"t{at}" for at in range(self._longest)] if spread else ["series"])
         file.write(_line(names, delimiter) + "\n")
-        for *cells, series in self._rows():
+        for *cells, series in self._rows(self._names):
             if spread:
                 values = delimiter.join(map(repr, series.tolist())) + delimiter * (
                     self._longest - len(series)
@@ -80,8 +84,10 @@ class Export:
     def _readings(self, file: TextIO, delimiter: str) -> None:
         channels = self.settings.channels
         values = ["value"] if channels == 1 else [f"value_{at}" for at in range(channels)]
-        file.write(_line([*self._names[:-2], "time", *values], delimiter) + "\n")
-        for *cells, first_time, step, series in self._rows():
+        timing = [column.name for column in TIME_COLUMNS]
+        names = [name for name in self._names if name not in timing]
+        file.write(_line([*names, "time", *values], delimiter) + "\n")
+        for *cells, first_time, step, series in self._rows(names + timing):
             start = _line(cells, delimiter)
             for at in range(0, len(series), _LINES_AT_ONCE):
                 part = series[at : at + _LINES_AT_ONCE].reshape(-1, channels)
@@ -93,7 +99,7 @@ class Export:
     def _npy(self, path: Path) -> None:
         shape = (self.count, self._longest, self.settings.channels)[: 2 + (self.settings.channels > 1)]
         array = np.lib.format.open_memmap(path, "w+", self.settings.dtype, shape)
-        for row, (*_, series) in zip(array, self._rows()):
+        for row, (*_, series) in zip(array, self._rows(self._names)):
             row[: len(series)], row[len(series) :] = series, np.nan
         array.flush()
 
@@ -103,14 +109,14 @@ class Export:
         found = self._con.execute(f"SELECT {', '.join(kinds)} {self._from}").fetchone()
         types = [_PARQUET_TYPES.get(kind, (na.string(), _text)) for kind in found]
         size = max(1, self._longest * self.settings.channels)
-        rows, at_once = self._rows(), max(1, _VALUES_AT_ONCE // size)
-        with open_duckdb(path.parent, self._con.session.runner.threads, MEMORY + 64 * size) as duck:
+        rows, at_once = self._rows(self._names), max(1, _VALUES_AT_ONCE // size)
+        with open_duckdb(path.parent, runner_of(self._con).threads, MEMORY + 64 * size) as duck:
             statement = "CREATE TABLE waiting AS FROM part"
             while (part := list(islice(rows, at_once))) or statement.startswith("CREATE"):
                 columns = {
                     name: na.c_array([None if row[at] is None else cast(row[at]) for row in part], kind)
                     for at, (name, (kind, cast)) in enumerate(zip(self._names, types))
-                } | {"series": self._arrow_series([row[-1] for row in part])}
+                } | {"series": self._arrow_series([series for *_, series in part])}
                 schema = na.struct({name: column.schema for name, column in columns.items()})
                 table = na.c_array_from_buffers(schema, len(part), [None], children=columns.values())
                 duck.register("part", na.ArrayStream(table)).execute(statement)
@@ -126,11 +132,12 @@ class Export:
             steps = _arrow_lists(steps, np.arange(0, len(values) + 1, channels))
         return _arrow_lists(steps, np.cumsum([0, *map(len, series)]))
 
-    def _rows(self) -> Iterator[tuple[Any, ...]]:
-        columns = ", ".join(map(quote_name, [*self._names, "series"]))
+    def _rows(self, names: list[str]) -> Iterator[tuple[Any, ...]]:
+        """The values of these columns, and then the series."""
+        columns = ", ".join(map(quote_name, [*names, "series"]))
         for done, row in enumerate(self._con.execute(f"SELECT {columns} {self._from} ORDER BY id")):
             if not done % 256:
-                self._con.session.runner.report("exporting", done, self.count)
+                runner_of(self._con).report("exporting", done, self.count)
             yield row
 
 

@@ -7,10 +7,12 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
+import duckdb
+
 from tsdb.dbapi.connection import Connection
+from tsdb.dbapi.internal import runner_of
 from tsdb.errors import DataError, IntegrityError, ProgrammingError
 from tsdb.files.destination import Destination
-from tsdb.files.duck import ERRORS
 from tsdb.files.formats import convert
 from tsdb.files.formats.npy import read_npy
 from tsdb.files.formats.parquet import ParquetTable
@@ -47,7 +49,7 @@ def _load_file(con: Connection, destination: Destination, name: str, options: Lo
     report = LoadReport(name)
     with (
         TemporaryDirectory(prefix="tsdb-") as scratch,
-        closing(Source(name, options, Path(scratch), con.session.runner)) as source,
+        closing(Source(name, options, Path(scratch), runner_of(con))) as source,
     ):
         try:
             for batch in _batches(source):
@@ -60,7 +62,7 @@ def _load_file(con: Connection, destination: Destination, name: str, options: Lo
                 report.add(batch)
                 if batch.timing and not destination.settings["timed"] and _UNTIMED not in source.notes:
                     source.notes.append(_UNTIMED)
-        except ERRORS as error:
+        except duckdb.Error as error:
             raise source.error(str(error).splitlines()[0]) from None
     report.finish(source)
     if not report.count:

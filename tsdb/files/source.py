@@ -11,10 +11,9 @@ from pathlib import Path
 from typing import Any, TextIO
 
 import duckdb
-import nanoarrow
 
 from tsdb.errors import DataError
-from tsdb.files.duck import open_duckdb
+from tsdb.files.duck import arrow_batches, open_duckdb
 from tsdb.runner import Runner
 
 _LINES_NAMED = 3
@@ -86,7 +85,7 @@ class Source:
         duck = self.duck
 
         def start() -> Iterator[Any]:
-            batches = iter(nanoarrow.c_array_stream(duck.sql(sql)))
+            batches = arrow_batches(duck.sql(sql))
             return chain(list(islice(batches, 1)), batches)
 
         future = self.runner.submit(start)

@@ -62,11 +62,11 @@ class Dialect(SQLiteDialect_pysqlite):
             raise exc.ArgumentError(
                 f"unknown option {unknown[0]!r}; the options are {', '.join(_URL_OPTIONS)}"
             )
-        path = os.path.abspath(url.database or "") if self._is_url_file_db(url) else ":memory:"
+        path = os.path.abspath(url.database) if url.database and url.database != ":memory:" else ":memory:"
         return [path], {name: _URL_OPTIONS[name](value) for name, value in url.query.items()}
 
     def is_disconnect(self, e: Any, connection: Any, cursor: Any) -> bool:
-        return isinstance(e, tsdb.ProgrammingError) and str(e) == "the connection is closed"
+        return isinstance(e, tsdb.ProgrammingError) and connection is not None and connection.closed
 
     def get_table_names(self, connection: Connection, *arguments: Any, **options: Any) -> list[str]:
         """Without tsdb's own tables, which `drop_all` would otherwise drop."""

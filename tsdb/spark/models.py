@@ -10,11 +10,13 @@ import pyarrow as pa
 from pyspark.sql import DataFrame, types
 
 from tsdb.dbapi.connection import Connection
+from tsdb.dbapi.internal import in_session
 from tsdb.errors import ProgrammingError
 from tsdb.extension.models import fitted
 from tsdb.extension.models.catalog import find_model
 from tsdb.extension.models.options import grail_options, kshape_options
 from tsdb.extension.models.tables import create_fitted
+from tsdb.extension.session import Session
 from tsdb.kernels.shapes.correlation import units
 from tsdb.mining import grail, kshape
 from tsdb.mining.population import block_rows
@@ -45,17 +47,17 @@ class Model:
 
     def save(self, con: Connection, name: str, collection: str | None = None) -> None:
         """Make this the model `name` on a collection, which may be empty. It counts as one CREATE."""
-        con._call(create_fitted, con.session, name, collection, self.fit)
+        in_session(con, create_fitted, name, collection, self.fit)
 
 
 def load_model(con: Connection, name: str) -> Model:
     """The model `name` of a database."""
 
-    def load() -> Model:
-        with con.session.store.snapshot():
-            return Model(fitted.load(con.session.db, find_model(con.session, name)))
+    def load(session: Session) -> Model:
+        with session.store.snapshot():
+            return Model(fitted.load(session.db, find_model(session, name)))
 
-    return con._call(load)
+    return in_session(con, load)
 
 
 def fit_kshape(

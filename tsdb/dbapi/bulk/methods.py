@@ -1,9 +1,7 @@
 """The work behind a connection's batch methods."""
 
-import datetime
-import os
 from collections.abc import Mapping
-from contextlib import closing
+from contextlib import closing, suppress
 from typing import Any
 
 import apsw
@@ -14,18 +12,15 @@ from tsdb import series
 from tsdb.checks import choice, whole
 from tsdb.dbapi.bulk import batches
 from tsdb.dbapi.bulk.frames import split_frame
+from tsdb.dbapi.conversion import SQL_TYPES, to_sql
 from tsdb.errors import DataError, ProgrammingError
-from tsdb.extension.collections.clock import checked_first_time, checked_step
+from tsdb.extension.collections.clock import time_checks
 from tsdb.extension.functions.searches import band_for
 from tsdb.extension.registration import open_session
 from tsdb.extension.session import Session
-from tsdb.store import backup as copies
 from tsdb.store import runs
 from tsdb.store.collection import Collection, Ids
 from tsdb.store.writer import Writer
-from tsdb.times import time_text
-
-_SQL_TYPES = {int, float, str, bytes, bool, type(None)}
 
 
 def insert(
@@ -80,19 +75,14 @@ def _checked_columns(collection: Collection, columns: Mapping[str, Any], count: 
         listing = f"its columns are {', '.join(names)}" if names else "it has only id and series"
         raise ProgrammingError(f"collection {collection.name!r} has no column {min(unknown)!r}; {listing}")
     fields = [_column_values(given.get(name.lower()), name, count) for name in names]
-    if collection.settings.timed:
-        for at, check in (-2, checked_first_time), (-1, checked_step):
-            values = fields[at].tolist() if isinstance(fields[at], np.ndarray) else fields[at]
-            fields[at] = [check(value, f"row {row} of the batch") for row, value in enumerate(values)]
+    for at, check in time_checks(collection.settings, collection.columns).items():
+        values = fields[at].tolist() if isinstance(fields[at], np.ndarray) else fields[at]
+        fields[at] = [check(value, f"row {row} of the batch") for row, value in enumerate(values)]
     return fields
 
 
 def _column_values(values: Any, name: str, count: int) -> Any:
-    if (
-        isinstance(values, str | bytes | np.generic)
-        or not hasattr(values, "__len__")
-        or getattr(values, "ndim", 1) == 0
-    ):
+    if _is_single(values):
         return np.broadcast_to(np.array(_sql_value(values, name), object), count)
     if len(shape := getattr(values, "shape", ())) > 1:
         raise DataError(f"column {name} must be flat, not of shape {shape}")
@@ -101,23 +91,22 @@ def _column_values(values: Any, name: str, count: int) -> Any:
     if type(values) is np.ndarray and values.dtype.kind in "fibU":
         return values
     plain = values.to_list() if hasattr(values, "to_list") else values
-    return [value if type(value) in _SQL_TYPES else _sql_value(value, name) for value in plain]
+    return [value if type(value) in SQL_TYPES else _sql_value(value, name) for value in plain]
+
+
+def _is_single(value: Any) -> bool:
+    return isinstance(value, str | bytes) or not hasattr(value, "__len__") or getattr(value, "ndim", 1) == 0
 
 
 def _sql_value(value: Any, name: str) -> Any:
-    if value is np.ma.masked or type(value).__name__ in ("NAType", "NaTType"):
-        return None
-    if isinstance(value, datetime.date | datetime.time | np.datetime64):
-        return time_text(value, name)
-    if isinstance(value, datetime.timedelta | np.timedelta64):
-        return float(value / np.timedelta64(1, "s"))
-    value = value.item() if isinstance(value, np.generic | np.ndarray) and value.size == 1 else value
-    if (
-        value is None
-        or isinstance(value, float | str | bytes)
-        or (isinstance(value, int) and -(2**63) <= value < 2**63)
-    ):
-        return value
+    """What the value would be as a parameter, if that is one value that SQLite can hold."""
+    if isinstance(value, np.ndarray) and value.ndim and value.size == 1:
+        value = value.item()
+    if _is_single(value):
+        with suppress(ProgrammingError):
+            converted = to_sql(value, name)
+            if not isinstance(converted, int) or -(2**63) <= converted < 2**63:
+                return converted
     raise DataError(f"column {name} cannot hold {value!r:.40}")
 
 
@@ -136,14 +125,6 @@ def append(session: Session, name: str, row: Any, values: Any) -> None:
         Writer(collection).append(row, *found, values)
 
     store.statement(collection, write)
-
-
-def backup(session: Session, path: str | os.PathLike[str]) -> None:
-    copies.backup(session.store, os.fsdecode(path))
-
-
-def optimize(session: Session) -> None:
-    copies.optimize(session.store)
 
 
 def knn(session: Session, name: str, queries: Any, k: Any, band: Any) -> tuple[Ids, NDArray[np.float64]]:

@@ -13,16 +13,17 @@ import numpy as np
 
 from tsdb.bands import parse_band
 from tsdb.errors import ProgrammingError
-from tsdb.extension.collections.planner import FIRST_OWN, ID, SERIES, Term, decode, needs_match
+from tsdb.extension.collections.columns import BAND, DISTANCE, FIRST_OWN, ID, ROWID, SERIES, TableColumns
+from tsdb.extension.collections.planner import Term, decode, needs_match
 from tsdb.extension.session import Session
 from tsdb.series import as_series
 from tsdb.sqltext import quote_name
 from tsdb.store.collection import Collection, Ids
 from tsdb.store.schema import select_integers
 
-Fetched = tuple[
-    Any, ...
-]  # id, place, length, the columns that the statement reads, and with MATCH the distance
+# A row as the cursor holds it: id, place, length, the own columns that are read, and with MATCH the distance.
+Fetched = tuple[Any, ...]
+_ID_AT, _LENGTH_AT, _OWN_AT, _DISTANCE_AT = 0, 2, 3, -1
 # Some rows after one, and whether they are the last.
 Fetch = Callable[[Fetched | None, int], tuple[list[Fetched], bool]]
 
@@ -36,9 +37,9 @@ _FEW_ROWS = 4096
 
 
 class CollectionCursor:
-    def __init__(self, session: Session, collection: Collection) -> None:
+    def __init__(self, session: Session, collection: Collection, columns: TableColumns) -> None:
         self._session, self._store, self._collection = session, session.store, collection
-        self._distance_column = FIRST_OWN + len(collection.columns)
+        self._columns = columns
         self._rows: list[Fetched] = []
         self._at = 0
 
@@ -46,18 +47,19 @@ class CollectionCursor:
         plan, collection = decode(text), self._collection
         if plan.problem:
             raise ProgrammingError(plan.problem)
-        self._offsets = {ID: 0, -1: 0} | {column: at for at, column in enumerate(plan.columns, 3)}
+        self._offsets = {ID: _ID_AT, ROWID: _ID_AT}
+        self._offsets |= {column: at for at, column in enumerate(plan.columns, _OWN_AT)}
         names = "".join(f", {_name(collection, column)}" for column in plan.columns)
         self._select = f"SELECT id, tsdb_place, tsdb_length{names} FROM "
         self._filters = _Filters(
-            collection, [pair for pair in zip(plan.terms, values) if pair[0].role == "filter"]
+            collection, [(term, value) for term, value in zip(plan.terms, values) if term.role == "filter"]
         )
         given = {term.role: value for term, value in zip(plan.terms, values)}
         self._matching = "query" in given
         if self._matching:
             self._band = collection.settings.band if given.get("band") is None else given["band"]
             radii = [value for term, value in zip(plan.terms, values) if term.role == "radius"]
-            self._offsets[self._distance_column] = -1
+            self._offsets[self._columns.distance] = _DISTANCE_AT
             self._fetch = self._nearest_first(given, radii)
         elif self._filters.use_own_index:
             self._fetch = self._by_index(plan.descending)
@@ -85,7 +87,7 @@ class CollectionCursor:
         return self._at >= len(self._rows)
 
     def Rowid(self) -> int:
-        return self._rows[self._at][0]
+        return self._rows[self._at][_ID_AT]
 
     def Column(self, column: int) -> Any:
         if (offset := self._offsets.get(column)) is not None:
@@ -96,12 +98,10 @@ class CollectionCursor:
                 found = self._collection.locate(row := self.Rowid())
                 return found and self._collection.blobs([(row, *found)])[0]
             return self._blobs.get(self._at) or self._read_blobs()
-        if column > self._distance_column + 1:
+        if column == self._columns.command:
             return None
         if not self._matching:
-            raise ProgrammingError(
-                needs_match("match_distance" if column == self._distance_column else "match_band")
-            )
+            raise ProgrammingError(needs_match(DISTANCE if column == self._columns.distance else BAND))
         return self._band
 
     def ColumnNoChange(self, _: int) -> Any:
@@ -116,7 +116,7 @@ class CollectionCursor:
         at, stop = self._at, self._at + 1
         if at - 1 in self._blobs:
             room = _BLOB_BYTES // self._collection.settings.step_bytes
-            while stop < len(self._rows) and (room := room - self._rows[stop][2]) > 0:
+            while stop < len(self._rows) and (room := room - self._rows[stop][_LENGTH_AT]) > 0:
                 stop += 1
         self._blobs = dict(enumerate(self._collection.blobs(self._rows[at:stop]), at))
         return self._blobs[at]
@@ -135,7 +135,7 @@ class CollectionCursor:
         def fetch(after: Fetched | None, count: int) -> tuple[list[Fetched], bool]:
             where = f"{onward} {filters.sql}" if after else filters.sql
             sql = f"{self._select}{table} NOT INDEXED WHERE {where} ORDER BY id {order} LIMIT {count}"
-            values = [after[0], *filters.values] if after else filters.values
+            values = [after[_ID_AT], *filters.values] if after else filters.values
             rows = self._collection.db.execute(sql, values).fetchall()
             return rows, len(rows) < count
 
@@ -146,9 +146,9 @@ class CollectionCursor:
 
         def fetch(after: Fetched | None, count: int) -> tuple[list[Fetched], bool]:
             if descending:
-                rest = ids[: np.searchsorted(ids, after[0]) if after else None][::-1]
+                rest = ids[: np.searchsorted(ids, after[_ID_AT]) if after else None][::-1]
             else:
-                rest = ids[np.searchsorted(ids, after[0], "right") if after else 0 :]
+                rest = ids[np.searchsorted(ids, after[_ID_AT], "right") if after else 0 :]
             while not (rows := self._rows_with(rest[:count])) and len(rest) > count:
                 rest = rest[count:]
             return rows, len(rest) <= count
@@ -183,8 +183,9 @@ class CollectionCursor:
             while True:
                 start = 0
                 if after:
-                    low, high = distances.searchsorted(after[-1]), distances.searchsorted(after[-1], "right")
-                    start = int(low + ids[low:high].searchsorted(after[0], "right"))
+                    reached = after[_DISTANCE_AT]
+                    low, high = distances.searchsorted(reached), distances.searchsorted(reached, "right")
+                    start = int(low + ids[low:high].searchsorted(after[_ID_AT], "right"))
                 if start == len(ids):
                     if len(ids) < k:
                         return [], True
@@ -193,8 +194,8 @@ class CollectionCursor:
                 part = slice(start, start + count)
                 distance_of = dict(zip(ids[part].tolist(), distances[part].tolist()))
                 if rows := self._rows_with(ids[part]):
-                    return [(*row, distance_of[row[0]]) for row in rows], False
-                after = distance_of.popitem()
+                    return [(*row, distance_of[row[_ID_AT]]) for row in rows], False
+                after = distance_of.popitem()  # All are gone. An id and a distance are enough to go on from.
 
         return fetch
 

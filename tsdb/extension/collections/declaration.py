@@ -7,13 +7,14 @@ from tsdb.bands import parse_band
 from tsdb.checks import choice, whole
 from tsdb.errors import NotSupportedError, ProgrammingError
 from tsdb.extension.arguments import NAME, split_options, unquote
+from tsdb.extension.collections.columns import FIXED_NAMES
 from tsdb.series import MAX_CHANNELS, MAX_LENGTH
 from tsdb.store.definition import DTYPES, NORMALIZATIONS, TIME_COLUMNS, Column, Settings
 
 MAX_COLUMNS = 500
 
 _OPTIONS = ("length", "channels", "dtype", "normalize", "band", "timed")
-_RESERVED = {"id", "series", "match_distance", "match_band", "rowid", "oid", "_rowid_"}
+_RESERVED = {*FIXED_NAMES, "rowid", "oid", "_rowid_"}
 _UNHONOURED = re.compile(
     r"\b(not\s+null|null|default|check|primary\s+key|primary|references|foreign|collate|generated|as|constraint"
     r"|autoincrement|hidden|on|unique|indexed|index)\b",

@@ -10,9 +10,7 @@ from typing import NamedTuple, NoReturn
 import apsw
 
 from tsdb.errors import ProgrammingError
-from tsdb.store.definition import Column
-
-ID, SERIES, FIRST_OWN = 0, 1, 2
+from tsdb.extension.collections.columns import BAND, DISTANCE, FIRST_OWN, ID, SERIES, TableColumns
 
 _COMPARISONS = {
     apsw.SQLITE_INDEX_CONSTRAINT_EQ: "=",
@@ -48,8 +46,7 @@ def decode(text: str) -> CursorPlan:
     return CursorPlan(tuple(Term(*term) for term in terms), descending, tuple(columns), problem)
 
 
-def choose(columns: tuple[Column, ...], info: apsw.IndexInfo) -> bool:
-    distance = FIRST_OWN + len(columns)
+def choose(columns: TableColumns, info: apsw.IndexInfo) -> bool:
     terms: list[Term] = []
     problem, waiting = "", False
     offered = {number: term for number in range(info.nConstraint) if (term := _term(columns, info, number))}
@@ -73,12 +70,12 @@ def choose(columns: tuple[Column, ...], info: apsw.IndexInfo) -> bool:
     order = [(max(info.get_aOrderBy_iColumn(i), ID), info.get_aOrderBy_desc(i)) for i in range(info.nOrderBy)]
     descending = False
     if "query" in roles:
-        info.orderByConsumed = order == [(distance, False), (ID, False)][: len(order)]
+        info.orderByConsumed = order == [(columns.distance, False), (ID, False)][: len(order)]
         # Any row may be wanted. Told so, SQLite indexes the other side of a join rather than rescan it.
         info.estimatedCost, info.estimatedRows = _SEARCH_COST, int(_NOMINAL_ROWS)
     else:
         if roles & {"band", "radius"}:
-            problem = needs_match("match_band" if "band" in roles else "match_distance")
+            problem = needs_match(BAND if "band" in roles else DISTANCE)
         if order and order[0][0] == ID:
             info.orderByConsumed, descending = True, order[0][1]
         rows = _estimate_rows(terms)
@@ -86,7 +83,7 @@ def choose(columns: tuple[Column, ...], info: apsw.IndexInfo) -> bool:
         indexed = any(term.indexed for term in terms)
         info.estimatedCost = 1e30 if problem else rows + 10 if indexed else _NOMINAL_ROWS
     # colUsed has one bit for all columns from the 64th on.
-    used = [column for column in range(FIRST_OWN, distance) if min(column, 63) in info.colUsed]
+    used = [column for column in columns.own_numbers if min(column, 63) in info.colUsed]
     info.idxStr = json.dumps(CursorPlan(tuple(terms), descending, tuple(used), problem))
     return True
 
@@ -103,24 +100,24 @@ def refuse_match(*_: object) -> NoReturn:
     )
 
 
-def _term(columns: tuple[Column, ...], info: apsw.IndexInfo, number: int) -> Term | None:
+def _term(columns: TableColumns, info: apsw.IndexInfo, number: int) -> Term | None:
     operator = info.get_aConstraint_op(number)
     if operator in _PAGING:
         return Term(_PAGING[operator])
     column, comparison = max(info.get_aConstraint_iColumn(number), ID), _COMPARISONS.get(operator, "")
-    distance = FIRST_OWN + len(columns)
     if column == SERIES:
         return Term("query") if operator == apsw.SQLITE_INDEX_CONSTRAINT_MATCH else None
-    if column == distance + 1:
+    if column == columns.band:
         return Term("band", comparison="" if comparison == "=" else "other")
-    if column == distance:
+    if column == columns.distance:
         return Term("radius") if comparison in ("<", "<=", "=") else None
-    if not comparison or column > distance or info.get_aConstraint_collation(number).upper() != "BINARY":
+    if not comparison or info.get_aConstraint_collation(number).upper() != "BINARY":
         return None
     if column == ID:
         return Term("filter", ID, comparison, True)
-    own = columns[column - FIRST_OWN]
-    return Term("filter", column, comparison, bool(own.index))
+    if column in columns.own_numbers:
+        return Term("filter", column, comparison, bool(columns.own[column - FIRST_OWN].index))
+    return None
 
 
 def _estimate_rows(terms: list[Term]) -> float:

@@ -10,16 +10,16 @@ import apsw
 
 from tsdb.errors import DataError, NotSupportedError, ProgrammingError
 from tsdb.extension.collections import planner
-from tsdb.extension.collections.clock import checked_first_time, checked_step
+from tsdb.extension.collections.clock import time_checks
+from tsdb.extension.collections.columns import ID, SERIES, TableColumns
 from tsdb.extension.collections.cursor import CollectionCursor
 from tsdb.extension.collections.declaration import check_table_name, parse_declaration
 from tsdb.extension.session import Session
 from tsdb.extension.table_function import create_table_function
 from tsdb.series import Series
-from tsdb.sqltext import quote_name
 from tsdb.store import check, runs
 from tsdb.store.collection import Collection
-from tsdb.store.definition import Column, Settings
+from tsdb.store.definition import Settings
 from tsdb.store.models import models_of
 from tsdb.store.schema import RECORDING
 from tsdb.store.writer import Conflict, Writer
@@ -85,25 +85,20 @@ class _Module:
             )
         db.vtab_config(apsw.SQLITE_VTAB_INNOCUOUS)
         db.vtab_config(apsw.SQLITE_VTAB_CONSTRAINT_SUPPORT, 1)
-        settings, columns = parse_declaration(arguments)
-        own = "".join(f"{quote_name(column.name)} {column.type}, " for column in columns)
-        # As in FTS5, commands go to a hidden column with the table's name, if that name is free.
-        taken = {"id", "series", "match_distance", "match_band", *(column.name.lower() for column in columns)}
-        command = quote_name("tsdb_command" if name.lower() in taken else name)
-        hidden = f"match_distance REAL HIDDEN, match_band HIDDEN, {command} HIDDEN"
-        table = _Table(self._session, name, settings, columns)
-        return f"CREATE TABLE x(id INTEGER, series SERIES, {own}{hidden})", table
+        settings, own = parse_declaration(arguments)
+        columns = TableColumns(own)
+        return columns.schema(name), _Table(self._session, name, settings, columns)
 
 
 class _Table:
-    def __init__(self, session: Session, name: str, settings: Settings, columns: tuple[Column, ...]) -> None:
+    def __init__(self, session: Session, name: str, settings: Settings, columns: TableColumns) -> None:
         self._session, self._store, self._db = session, session.store, session.db
         self._name, self._settings, self._columns = name, settings, columns
-        self._hidden = 2 + len(columns)
+        self._time_checks = time_checks(settings, columns.own)
 
     def _current(self) -> Collection:
         collection = self._store.collection(self._name)
-        if (collection.settings, collection.columns) != (self._settings, self._columns):
+        if (collection.settings, collection.columns) != (self._settings, self._columns.own):
             raise collection.damaged("its definition is not the one that it was created with")
         return collection
 
@@ -118,7 +113,7 @@ class _Table:
         return planner.refuse_match if name == "match" else None
 
     def Open(self) -> CollectionCursor:
-        return CollectionCursor(self._session, self._current())
+        return CollectionCursor(self._session, self._current(), self._columns)
 
     def Rename(self, name: str) -> None:
         check_table_name(name)
@@ -138,34 +133,27 @@ class _Table:
     # Writes. Everything is checked before the first change: SQLite may not undo a failed statement.
 
     def UpdateInsertRow(self, rowid: int | None, fields: tuple[Any, ...]) -> int:
-        if fields[-1] is not None:
-            return self._command(fields[-1])
+        if (command := fields[self._columns.command]) is not None:
+            return self._command(command)
         self._refuse_hidden(fields, None)
-        row = rowid if fields[0] is None else _checked_id(fields[0])
-        if fields[1] is None:
+        row = rowid if fields[ID] is None else _checked_id(fields[ID])
+        if fields[SERIES] is None:
             return self._refuse_null()
         what = "the new row" if row is None else f"row {row}"
-        values, columns = self._checked_series(fields[1], what), fields[2 : self._hidden]
-        if self._settings.timed:
-            columns = (*columns[:-2], checked_first_time(columns[-2], what), checked_step(columns[-1], what))
-        return self._write(Writer.insert, row, values, columns)
+        values = self._checked_series(fields[SERIES], what)
+        return self._write(Writer.insert, row, values, self._checked_own(fields, what))
 
     def UpdateChangeRow(self, row: int, new_rowid: int, fields: tuple[Any, ...]) -> None:
         self._refuse_hidden(fields, apsw.no_change)
-        new_row = new_rowid if fields[0] is apsw.no_change or fields[0] == row else _checked_id(fields[0])
-        if fields[1] is None:
+        new_row = new_rowid if fields[ID] is apsw.no_change or fields[ID] == row else _checked_id(fields[ID])
+        if fields[SERIES] is None:
             self._refuse_null()
             return
         what = f"row {row}"
-        values = None if fields[1] is apsw.no_change else self._checked_series(fields[1], what)
-        columns = {
-            at: value for at, value in enumerate(fields[2 : self._hidden]) if value is not apsw.no_change
-        }
-        if self._settings.timed:
-            for at, checked in enumerate((checked_first_time, checked_step), self._hidden - 4):
-                if at in columns:
-                    columns[at] = checked(columns[at], what)
-        self._write(Writer.update, row, new_row, values, columns)
+        values = None if fields[SERIES] is apsw.no_change else self._checked_series(fields[SERIES], what)
+        own = self._checked_own(fields, what)
+        changed = {at: value for at, value in enumerate(own) if value is not apsw.no_change}
+        self._write(Writer.update, row, new_row, values, changed)
 
     def UpdateDeleteRow(self, row: int) -> None:
         self._write(lambda writer, _: writer.delete(row))
@@ -206,9 +194,17 @@ class _Table:
         self._settings.check_length(len(values), what)
         return values
 
+    def _checked_own(self, fields: tuple[Any, ...], what: str) -> list[Any]:
+        own = list(fields[self._columns.own_part])
+        for at, check_time in self._time_checks.items():
+            if own[at] is not apsw.no_change:
+                own[at] = check_time(own[at], what)
+        return own
+
     def _refuse_hidden(self, fields: tuple[Any, ...], unset: object) -> None:
-        if fields[-3] is not unset or fields[-2] is not unset or fields[-1] is not unset:
-            raise ProgrammingError("match_distance, match_band and the command column cannot be set")
+        for value in fields[self._columns.hidden_part]:
+            if value is not unset:
+                raise ProgrammingError("match_distance, match_band and the command column cannot be set")
 
     # Transactions
 

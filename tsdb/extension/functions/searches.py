@@ -21,14 +21,14 @@ from tsdb.store.collection import Collection
 from tsdb.times import format_time, parse_time
 
 _ALL = 2**62
+_MATCH_COLUMNS = "id", "start", "stop", "distance", "start_time", "stop_time", "excerpt"
 
 
 def register(session: Session) -> None:
     db, searches = session.db, _Searches(session)
     create_table_function(db, "dtw_knn", "id, distance", searches.knn, "distance, id")
     create_table_function(db, "dtw_range", "id, distance", searches.range, "distance, id")
-    columns = "id, start, stop, distance, start_time, stop_time, excerpt"
-    create_table_function(db, "dtw_find", columns, searches.find, "distance, id, start")
+    create_table_function(db, "dtw_find", ", ".join(_MATCH_COLUMNS), searches.find, "distance, id, start")
     create_table_function(db, "tsdb_io", ", ".join(io_log.COLUMNS), session.searches.rows, "search_id")
     session.create_function("ts_between", searches.between, 4, reads_tables=True)
 
@@ -147,11 +147,11 @@ class _Match:
         self._collection, self._clock, self._fields = collection, clocks.get(fields[0]), fields
 
     def __getitem__(self, column: int) -> Any:
-        row, start, stop, _ = self._fields
-        if column < 4:
+        if column < len(self._fields):
             return self._fields[column]
-        if column < 6:
-            return self._clock and self._clock.text(start if column == 4 else stop)
+        row, start, stop, _ = self._fields
+        if (name := _MATCH_COLUMNS[column]) != "excerpt":
+            return self._clock and self._clock.text(start if name == "start_time" else stop)
         with self._collection.store.snapshot():
             self._collection.store.check_sound()
             excerpt = self._collection.read(row, start, stop)

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 import nanoarrow.ipc
 import numpy as np
 
-from tsdb.files.duck import MEMORY, file_sql, numbers_of, path_sql
+from tsdb.files.duck import MEMORY, arrow_batches, arrow_errors, file_sql, numbers_of, path_sql
 from tsdb.files.guess.columns import WideColumns
 from tsdb.files.parsing.cells import FORMULA
 from tsdb.files.parsing.records import Chunk, Record
@@ -94,7 +94,7 @@ class ParquetTable(Table):
         cells = [f"coalesce(c{at}, '')" for at in wide.kept]
         rows, flat = (source.cleanup.enter_context(source.duck.cursor()) for _ in range(2))
         rows.execute(f"SELECT {', '.join([lengths, *cells])} FROM {table}")
-        stream = iter(nanoarrow.c_array_stream(flat.sql(f"SELECT unnest({values}) FROM {table}")))
+        stream = arrow_batches(flat.sql(f"SELECT unnest({values}) FROM {table}"))
         parts, records, sizes, size = [np.empty(0)], [], [], 0
         for line, (own, *kept) in enumerate(iter(rows.fetchone, None), 1):
             records.append(Record(line, [], kept))
@@ -148,7 +148,7 @@ def _arrow_types(source: Source) -> list[str]:
     """Each column's extension or format, if Arrow wrote the file. To Parquet, a duration is any integer."""
     query = f"SELECT value FROM parquet_kv_metadata({path_sql(source.path)}) WHERE key = 'ARROW:schema'"
     for (schema,) in source.query(query):
-        with nanoarrow.ipc.InputStream.from_readable(b64decode(schema)) as stream:
+        with arrow_errors(), nanoarrow.ipc.InputStream.from_readable(b64decode(schema)) as stream:
             fields = nanoarrow.c_array_stream(stream).get_schema().children
             return [
                 dict(f.metadata or {}).get(b"ARROW:extension:name", b"").decode() or f.format for f in fields

@@ -104,6 +104,7 @@ class TextTable(Table):
         return found + [FileRow(0, 0, cells) for cells in wanted[len(found) :]]
 
     def report_rejects(self, width: int) -> None:
+        """Only `error_type` says why DuckDB left a line out. One that we do not know stops the load."""
         self.source.duck.execute(
             "SELECT line, any_value(error_type::VARCHAR), min(column_idx) FROM reject_errors "
             "WHERE NOT regexp_full_match(csv_line, '[\\s,;|]*') GROUP BY line ORDER BY line"

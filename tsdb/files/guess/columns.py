@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from itertools import dropwhile
 
 from tsdb.errors import DataError
-from tsdb.files.guess.header import NEVER_VALUES, header_and_body, whole_header
+from tsdb.files.guess.header import NEVER_VALUES, find_header
 from tsdb.files.parsing.numbers import all_whole, has_json_series, is_missing, is_text
 from tsdb.files.parsing.table import FileRow, Table
 
@@ -37,11 +37,7 @@ class WideColumns:
 
 def find_columns(table: Table) -> WideColumns:
     source, options = table.source, table.source.options
-    header, body = whole_header(table, *header_and_body(table))
-    if not body:
-        raise source.error("found no rows of numbers; if the columns are not split right, pass --delimiter")
-    table.skip_above(header or body[0])
-    names = table.names(header, body) if header else [""] * max(row.width for row in body)
+    header, body, names = find_header(table)
     kept = {at: names[at] for at in (table.column(names, name) for name in options.keep + options.by)}
     if isinstance(options.label, str):
         kept[table.column(names, options.label)] = "label"

@@ -22,7 +22,40 @@ from tsdb.series import Series
 NEVER_VALUES = ("", "id", "label", "class", "target", "first_time", "step", "index", "unnamed: 0")
 
 
-def header_and_body(table: Table) -> tuple[FileRow | None, Sequence[FileRow]]:
+def find_header(table: Table) -> tuple[FileRow | None, Sequence[FileRow], list[str]]:
+    """The header if there is one, the first rows of data, and each column's name, which may be empty."""
+    source, is_long = table.source, bool(table.source.options.value)
+    header, body = _whole_header(table, *(_by_names(table) if is_long else _by_values(table)))
+    if not body:
+        raise source.error(
+            "the file has no rows under its header"
+            if is_long
+            else "found no rows of numbers; if the columns are not split right, pass --delimiter"
+        )
+    if (start := (header or body[0]).line) != table.head[0].line:
+        source.notes.append(f"ignored the text above {source.place(start)}, where the table starts")
+    if header:
+        return header, body, table.names(header, body)
+    return None, body, [""] * (body[0].width if is_long else max(row.width for row in body))
+
+
+def _by_names(table: Table) -> tuple[FileRow | None, Sequence[FileRow]]:
+    """A long table's header is the first row that names the most of the columns asked for."""
+    head, options = table.head, table.source.options
+    wanted = [name for name in options.time + options.value + options.by if not name.isdecimal()]
+    widest = [row for row in head if len(row.cells) + 1 >= len(head[len(head) // 2].cells)]
+    if table.has_header is False:
+        return None, head[head.index(widest[0]) :]
+    header = max(widest, key=lambda row: sum(bool(matches(row.cells, name)) for name in wanted))
+    if not wanted and not table.has_header:
+        cells = [header.cells[int(n) - 1] for n in options.value if 0 < int(n) <= len(header.cells)]
+        if not any(map(is_text, cells)):
+            return None, head[head.index(header) :]
+    return header, head[head.index(header) + 1 :]
+
+
+def _by_values(table: Table) -> tuple[FileRow | None, Sequence[FileRow]]:
+    """A wide table's columns are not asked for by name, so its header is found from where numbers start."""
     head, wanted = table.head, table.has_header
     start = next((at for at, row in enumerate(head) if _is_data(row, head[at + 1 :])), len(head))
     if wanted is False or start == len(head):
@@ -39,7 +72,7 @@ def header_and_body(table: Table) -> tuple[FileRow | None, Sequence[FileRow]]:
     return None, head[start:]
 
 
-def whole_header(
+def _whole_header(
     table: Table, header: FileRow | None, body: Sequence[FileRow]
 ) -> tuple[FileRow | None, Sequence[FileRow]]:
     """The header with any further rows of its own, such as units or a MultiIndex's levels, and the data."""

@@ -85,12 +85,6 @@ class Table(ABC):
         cells = ((row.line, row.cells[at]) for row in body for at in columns if at < len(row.cells))
         return decimal_mark(self.source, cells, self.delimiter)
 
-    def skip_above(self, first: FileRow) -> None:
-        if first.line != self.head[0].line:
-            self.source.notes.append(
-                f"ignored the text above {self.source.place(first.line)}, where the table starts"
-            )
-
 
 def matches(names: Sequence[str], wanted: str) -> list[int]:
     """The positions of the names that are exactly, or else loosely, the one wanted."""

@@ -9,10 +9,10 @@ import numpy as np
 from tsdb.files.duck import numbers_of, texts_of
 from tsdb.files.formats.text import TextTable
 from tsdb.files.guess.dates import EARLIEST, comes_round, time_sql
-from tsdb.files.guess.header import whole_header
+from tsdb.files.guess.header import find_header
 from tsdb.files.parsing.cells import plain
-from tsdb.files.parsing.numbers import is_text, not_a_number
-from tsdb.files.parsing.table import FileRow, Table, matches
+from tsdb.files.parsing.numbers import not_a_number
+from tsdb.files.parsing.table import FileRow, Table
 from tsdb.files.source import NewRows
 from tsdb.files.tables.recordings import Readings, recordings
 from tsdb.grid import Conflict
@@ -42,11 +42,7 @@ class _LongTable:
     def __init__(self, table: Table) -> None:
         self.table, self.source = table, table.source
         source, options = table.source, table.source.options
-        header, body = whole_header(table, *self._header_and_body())
-        if not body:
-            raise source.error("the file has no rows under its header")
-        self.table.skip_above(header or body[0])
-        names = self.table.names(header, body) if header else [""] * body[0].width
+        header, body, names = find_header(table)
         self.time_columns, self.value_columns, key_columns = (
             [self.table.column(names, name) for name in wanted]
             for wanted in (options.time, options.value, options.by)
@@ -111,20 +107,6 @@ class _LongTable:
 
     def _find(self, condition: str, limit: int) -> list[FileRow]:
         return self.table.find(self.skip, self.width, f"{self.is_filled} AND {condition}", limit)
-
-    def _header_and_body(self) -> tuple[FileRow | None, list[FileRow]]:
-        """The header is the first row that names the most of the columns asked for."""
-        head, options = self.table.head, self.source.options
-        wanted = [name for name in options.time + options.value + options.by if not name.isdecimal()]
-        widest = [row for row in head if len(row.cells) + 1 >= len(head[len(head) // 2].cells)]
-        if self.table.has_header is False:
-            return None, head[head.index(widest[0]) :]
-        header = max(widest, key=lambda row: sum(bool(matches(row.cells, name)) for name in wanted))
-        if not wanted and not self.table.has_header:
-            cells = [header.cells[int(n) - 1] for n in options.value if 0 < int(n) <= len(header.cells)]
-            if not any(map(is_text, cells)):
-                return None, head[head.index(header) :]
-        return header, head[head.index(header) + 1 :]
 
     def _settle_blanks(self) -> None:
         """Parquet's empty rows are missing readings. In text they may be, or may only be spacing."""

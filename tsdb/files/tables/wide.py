@@ -6,10 +6,10 @@ from collections.abc import Generator, Iterator
 from contextlib import closing, suppress
 from itertools import chain, islice, zip_longest
 
-import nanoarrow
+import duckdb
 import numpy as np
 
-from tsdb.files.duck import ERRORS, MOST_THREADS, numbers_of, open_duckdb
+from tsdb.files.duck import MOST_THREADS, arrow_batches, numbers_of, open_duckdb
 from tsdb.files.formats.parquet import ParquetTable
 from tsdb.files.formats.text import TextTable
 from tsdb.files.guess.columns import WideColumns, find_columns
@@ -68,9 +68,9 @@ def _regular_values(table: TextTable, wide: WideColumns) -> Generator[Series, No
     # DuckDB keeps what it has read until its memory is full, so this one gets only what it needs.
     threads = min(source.runner.threads, MOST_THREADS)
     memory = threads * (8 * _READ_BYTES + _COLUMN_BYTES * len(columns))
-    with suppress(*ERRORS), open_duckdb(source.scratch, threads, memory) as duck:
+    with suppress(duckdb.Error), open_duckdb(source.scratch, threads, memory) as duck:
         duck.execute(f"SET streaming_buffer_size = '{_AHEAD_BYTES}B'")  # It reads on while a batch is stored.
-        for batch in nanoarrow.c_array_stream(duck.sql(f"SELECT unnest([{values}]) FROM {file}")):
+        for batch in arrow_batches(duck.sql(f"SELECT unnest([{values}]) FROM {file}")):
             ready = np.concatenate([rest, numbers_of(batch.child(0), np.float64)])
             if np.isinf(ready).any():
                 return

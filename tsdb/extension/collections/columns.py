@@ -1,0 +1,33 @@
+"""A collection's columns as SQLite numbers them: id, series, the user's own, and then the hidden ones."""
+
+from tsdb.sqltext import quote_name
+from tsdb.store.definition import Column
+
+ROWID, ID, SERIES, FIRST_OWN = -1, 0, 1, 2
+
+DISTANCE, BAND = "match_distance", "match_band"
+_HIDDEN_TYPES = {DISTANCE: "REAL", BAND: ""}  # The command column follows these.
+FIXED_NAMES = {"id", "series", *_HIDDEN_TYPES}
+
+
+class TableColumns:
+    def __init__(self, own: tuple[Column, ...]) -> None:
+        self.own = own
+        first_hidden = FIRST_OWN + len(own)
+        self.own_numbers = range(FIRST_OWN, first_hidden)
+        # Of the values that SQLite gives for a row.
+        self.own_part, self.hidden_part = slice(FIRST_OWN, first_hidden), slice(first_hidden, None)
+        hidden = {name: number for number, name in enumerate(_HIDDEN_TYPES, first_hidden)}
+        self.distance, self.band = hidden[DISTANCE], hidden[BAND]
+        self.command = first_hidden + len(hidden)
+
+    def schema(self, table: str) -> str:
+        """What SQLite is told of the virtual table."""
+        # As in FTS5, commands go to a hidden column with the table's name, if that name is free.
+        taken = FIXED_NAMES | {column.name.lower() for column in self.own}
+        command = "tsdb_command" if table.lower() in taken else table
+        own = [f"{quote_name(column.name)} {column.type}" for column in self.own]
+        hidden = [
+            f"{quote_name(name)} {type} HIDDEN" for name, type in {**_HIDDEN_TYPES, command: ""}.items()
+        ]
+        return f"CREATE TABLE x(id INTEGER, series SERIES, {', '.join(own + hidden)})"
