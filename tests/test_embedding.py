@@ -35,22 +35,18 @@ def search(con):
 """
 
 
-def test_connecting_loads_no_heavy_library(path):
-    script = "import sys, tsdb; tsdb.connect(sys.argv[1]).execute('SELECT ts(?)', [[1]]); print(*sys.modules)"
+def test_connecting_loads_only_the_libraries_that_storage_needs(path):
+    script = """
+import sys
+before = set(sys.modules)
+import tsdb
+tsdb.connect(sys.argv[1]).execute("SELECT ts(?)", [[1]])
+print(*(name for name, module in sys.modules.items() if name not in before and hasattr(module, "__file__")))
+"""
     loaded = set(run(script, path).split())
-    heavy = {
-        "numba",
-        "llvmlite",
-        "scipy",
-        "pandas",
-        "sklearn",
-        "sqlalchemy",
-        "click",
-        "rich",
-        "argparse",
-        "tsdb.cli",
-    }
-    assert "apsw" in loaded and not loaded & heavy
+    libraries = {name.partition(".")[0] for name in loaded} - sys.stdlib_module_names
+    assert {"apsw", "numpy", "tsdb"} <= libraries <= {"apsw", "lmdb", "numpy", "tsdb", "xxhash"}
+    assert not loaded & {"argparse", "tsdb.cli", "tsdb.files"}
 
 
 def test_a_search_is_silent_compiles_nothing_after_warm_up_and_leaves_no_trace(stored):

@@ -38,7 +38,7 @@ def test_extraction_finds_the_top_eigenvector(rng, count, channels, passes, erro
 def test_settled_centroids_are_the_shapes_of_their_members(rng):
     series, families = naive.families(rng, 60, channels=2)
     model = fit_kshape(population(series), KShapeOptions(3), quietly)
-    clusters = model.assign(units(series)).clusters
+    clusters = model.apply(units(series)).clusters
     assert len(set(zip(clusters, families))) == len(set(clusters)) == 3
     for cluster, centroid in enumerate(model.centroids):
         assert centroid == pytest.approx(naive.extract(series[clusters == cluster], centroid), abs=0.05)
@@ -60,13 +60,13 @@ def test_no_cluster_is_empty_given_k_shapes_however_rare(seed, max_iter):
     shapes = np.random.default_rng(seed).normal(size=(7, 16, 1))
     series = np.concatenate([np.repeat(shapes, [2000, 50, 3, 3, 1, 1, 1], axis=0), np.ones((9, 16, 1))])
     model = fit_kshape(population(series), KShapeOptions(7, 1, max_iter, seed), quietly)
-    assert sorted(model.assign(units(shapes)).clusters) == list(range(7))
+    assert sorted(model.apply(units(shapes)).clusters) == list(range(7))
 
 
 def test_restarts_keep_the_best(rng, monkeypatch):
     series = rng.normal(size=(150, 32, 1)).cumsum(axis=1)
     fits = [fit_kshape(population(series), KShapeOptions(6, n_init), quietly) for n_init in (1, 3, 12)]
     assert fits[0].inertia >= fits[1].inertia >= fits[2].inertia < fits[0].inertia
-    assert fits[2].inertia == pytest.approx(fits[2].assign(units(series)).distances.sum())
+    assert fits[2].inertia == pytest.approx(fits[2].apply(units(series)).distances.sum())
     monkeypatch.setattr("tsdb.mining.kshape._CENTROIDS_PER_PASS", 30)
     assert fit_kshape(population(series), KShapeOptions(6, 12), quietly).inertia == fits[2].inertia

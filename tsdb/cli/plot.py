@@ -13,6 +13,7 @@ from tsdb.cli.output import shown
 from tsdb.dbapi.connection import Connection
 from tsdb.dbapi.internal import find_collection
 from tsdb.errors import DataError, NotSupportedError, ProgrammingError
+from tsdb.mining.kinds import GRAIL, KINDS, ModelKind
 from tsdb.series import Series, as_series
 from tsdb.sqltext import quote_name
 from tsdb.store.collection import Collection
@@ -112,26 +113,30 @@ def _matches(con: Connection, arguments: Namespace) -> tuple[Series, list[Any], 
 
 
 def _clusters(con: Connection, arguments: Namespace) -> list[tuple[str, Series, list[Series]]]:
-    model, table = quote_name(arguments.clusters), quote_name(_model(con, arguments.clusters, "kshape").name)
+    kind, collection = _model(
+        con, arguments.clusters, [kind.name for kind in KINDS.values() if kind.clusters]
+    )
+    model, table = quote_name(arguments.clusters), quote_name(collection.name)
     rows = np.array(con.execute(f"SELECT id, cluster FROM {model}").fetchall()).reshape(-1, 2)
     centroids = con.execute(
-        "SELECT cluster, centroid FROM kshape_centroids(?)", [arguments.clusters]
+        f"SELECT cluster, centroid FROM {kind.name}_centroids(?)", [arguments.clusters]
     ).fetchall()
     if len(centroids) > 4 * _MOST_PANELS:
         raise DataError(f"{len(centroids)} clusters are too many to draw; the limit is {4 * _MOST_PANELS}")
-    aligned = f"SELECT sbd_align(?, series) FROM {table} WHERE id = ?"
+    aligned = f"SELECT {kind.member_sql} FROM {table} WHERE id = :id"
     panels = []
     for cluster, centroid in centroids:
         ids = np.random.default_rng(0).permutation(rows[rows[:, 1] == cluster, 0])
         members = [
-            as_series(con.execute(aligned, [centroid, id]).fetchone()[0]) for id in ids[:_MEMBERS_SHOWN]
+            as_series(con.execute(aligned, {"centroid": centroid, "id": id}).fetchone()[0])
+            for id in ids[:_MEMBERS_SHOWN]
         ]
         panels.append((f"cluster {cluster}: {len(ids):,} series", as_series(centroid), members))
     return panels
 
 
 def _projection(con: Connection, arguments: Namespace) -> tuple[Series, str, list[Any]]:
-    collection = _model(con, arguments.projection, "grail")
+    _, collection = _model(con, arguments.projection, [GRAIL.name])
     labelled = any(column.name.lower() == "label" for column in collection.columns)
     color = arguments.color or ("label" if labelled else "")
     rows = con.execute(
@@ -186,14 +191,16 @@ class _Search:
         return as_series(self._con.execute(f"SELECT {call}", [series]).fetchone()[0])
 
 
-def _model(con: Connection, name: str, kind: str) -> Collection:
-    """The collection that a model was fitted on."""
-    models = con.execute("SELECT name, collection FROM tsdb_models WHERE kind = ?", [kind]).fetchall()
-    for model, collection in models:
-        if model.lower() == name.lower():
-            return find_collection(con, collection)
+def _model(con: Connection, name: str, kinds: list[str]) -> tuple[ModelKind, Collection]:
+    """A model's kind, which must be one of these, and the collection that it was fitted on."""
+    known = []
+    for model, kind, collection in con.execute("SELECT name, kind, collection FROM tsdb_models").fetchall():
+        if kind in kinds:
+            if model.lower() == name.lower():
+                return KINDS[kind], find_collection(con, collection)
+            known.append(model)
     raise ProgrammingError(
-        f"there is no {kind} model {name!r}; there are: {', '.join(model for model, _ in models) or 'none'}"
+        f"there is no {' or '.join(kinds)} model {name!r}; there are: {', '.join(known) or 'none'}"
     )
 
 

@@ -3,8 +3,10 @@
 import functools
 import math
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from tsdb.kernels.shapes.correlation import Floats, units
 from tsdb.kernels.shapes.matmul import product
@@ -29,6 +31,18 @@ class Grail:
     rows: int
     variance: float  # The share of energy that the vectors keep, of what all coordinates would.
 
+    @staticmethod
+    def prepare(series: NDArray[Any]) -> Floats:
+        return units(series)
+
+    @staticmethod
+    def of(population: Population, options: GrailOptions, report: Progress) -> "Grail":
+        return fit_grail(population, options, report)
+
+    @property
+    def comparisons(self) -> int:
+        return len(self.landmarks)
+
     @property
     def shape(self) -> tuple[int, ...]:
         return self.landmarks.shape[1:]
@@ -40,6 +54,9 @@ class Grail:
     def embed(self, series: Floats) -> Floats:
         """The vector of each series from `units`."""
         return product(self._sink(series), self.projection)
+
+    def apply(self, series: Floats) -> tuple[Floats]:
+        return (self.embed(series),)
 
 
 def fit_grail(population: Population, options: GrailOptions, report: Progress) -> Grail:

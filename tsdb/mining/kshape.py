@@ -12,6 +12,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from tsdb.errors import DataError
 from tsdb.kernels.normalize import normalized
@@ -43,6 +44,18 @@ class KShape:
     inertia: float  # The summed SBD of the fitted rows.
     iterations: int
 
+    @staticmethod
+    def prepare(series: NDArray[Any]) -> Floats:
+        return units(series)
+
+    @staticmethod
+    def of(population: Population, options: KShapeOptions, report: Progress) -> "KShape":
+        return fit_kshape(population, options, report)
+
+    @property
+    def comparisons(self) -> int:
+        return len(self.centroids)
+
     @property
     def shape(self) -> tuple[int, ...]:
         return self.centroids.shape[1:]
@@ -51,9 +64,13 @@ class KShape:
     def _spectra(self) -> Floats:
         return spectra(units(self.centroids))
 
-    def assign(self, series: Floats) -> Assignment:
+    def apply(self, series: Floats) -> Assignment:
         """The nearest centroid of each series from `units`."""
         return _nearest(*peaks(series, self._spectra), self._spectra)
+
+    def distances_to(self, others: Floats) -> Callable[[Floats], Floats]:
+        references = spectra(others)
+        return lambda series: 1.0 - peaks(series, references)[0]
 
 
 def fit_kshape(

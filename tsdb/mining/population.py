@@ -11,12 +11,13 @@ from typing import Any, Protocol, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from tsdb.kernels.shapes.correlation import Floats, units
 from tsdb.runner import Runner
 
+Floats = NDArray[np.float64]
 Ids = NDArray[np.int64]
 Batch = tuple[Ids, NDArray[Any]]  # Ids, and their series as (rows, length, channels).
 Partial = TypeVar("Partial")
+Prepare = Callable[[NDArray[Any]], Floats]  # From raw series to those that a kind of model compares.
 Step = Callable[[Ids, Floats], Partial]
 Merge = Callable[[Partial, Partial], Partial]
 
@@ -32,9 +33,9 @@ class Population(Protocol):
     def reduce(
         self, step: Step[Partial], merge: Merge[Partial], comparisons: int, progress: Callable[[int], object]
     ) -> Partial:
-        """Merge `step(ids, units)` of all blocks, telling `progress` how many rows are done.
+        """Merge `step(ids, prepared series)` of all blocks, telling `progress` how many rows are done.
 
-        `comparisons`, the correlations that `step` makes for each row, sizes the blocks.
+        `comparisons`, the series that `step` compares each row with, sizes the blocks.
         `merge` may change its first argument.
         """
 
@@ -46,10 +47,15 @@ class LocalPopulation:
     """Raw batches on this machine: read afresh for each pass, unless they are small enough to keep."""
 
     def __init__(
-        self, read: Callable[[], Iterable[Batch]], count: int, shape: tuple[int, int], runner: Runner
+        self,
+        read: Callable[[], Iterable[Batch]],
+        count: int,
+        shape: tuple[int, int],
+        prepare: Prepare,
+        runner: Runner,
     ) -> None:
         self.count, self.shape = count, shape
-        self._read, self._runner = read, runner
+        self._read, self._prepare, self._runner = read, prepare, runner
         self._kept: list[Batch] = []
 
     def reduce(
@@ -57,10 +63,11 @@ class LocalPopulation:
     ) -> Partial:
         if not self._kept and self.count * self.shape[0] * self.shape[1] <= _KEPT_VALUES:
             ids, series = zip(*self._read())
-            self._kept = [(np.concatenate(ids), units(np.concatenate(series)))]
+            self._kept = [(np.concatenate(ids), self._prepare(np.concatenate(series)))]
 
         def run(block: Batch) -> tuple[int, Partial]:
-            return len(block[0]), step(block[0], block[1] if self._kept else units(block[1]))
+            ids, series = block
+            return len(ids), step(ids, series if self._kept else self._prepare(series))
 
         total: Any = None
         done = 0
@@ -77,7 +84,8 @@ class LocalPopulation:
                 self._runner.poll()
                 yield sampled(batch, share, seed)
 
-        return LocalPopulation(read, sum(len(ids) for ids, _ in read()), self.shape, self._runner)
+        count = sum(len(ids) for ids, _ in read())
+        return LocalPopulation(read, count, self.shape, self._prepare, self._runner)
 
 
 def block_rows(shape: tuple[int, ...], comparisons: int = 1) -> int:

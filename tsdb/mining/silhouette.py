@@ -1,14 +1,14 @@
-"""The silhouette of a clustering under SBD."""
+"""The silhouette of a clustering, under its own distance."""
 
 import numpy as np
 
-from tsdb.kernels.shapes.correlation import Floats, peaks, spectra
-from tsdb.mining.population import Batch, Ids, blocks
+from tsdb.mining.kinds import Clustering
+from tsdb.mining.population import Batch, Floats, Ids, blocks
 from tsdb.runner import Runner
 
 
-def silhouette(series: Floats, clusters: Ids, runner: Runner) -> float | None:
-    """The mean over series from `units`; one alone in its cluster scores 0. None with under two clusters."""
+def silhouette(model: Clustering, series: Floats, clusters: Ids, runner: Runner) -> float | None:
+    """The mean over prepared series; one alone in its cluster scores 0. None with under two clusters."""
     order = np.argsort(clusters, kind="stable")
     _, starts, clusters, sizes = np.unique(
         clusters[order], return_index=True, return_inverse=True, return_counts=True
@@ -16,12 +16,12 @@ def silhouette(series: Floats, clusters: Ids, runner: Runner) -> float | None:
     if len(sizes) < 2:
         return None
     series = series[order]
-    references = spectra(series)
+    measure = model.distances_to(series)
 
     def summed_scores(block: Batch) -> float:
         positions, rows = block
         each, own = np.arange(len(rows)), clusters[positions]
-        distances = 1.0 - peaks(rows, references)[0]
+        distances = measure(rows)
         distances[each, positions] = 0.0
         sums = np.add.reduceat(distances, starts, axis=1)
         inside = sums[each, own] / np.maximum(sizes[own] - 1, 1)

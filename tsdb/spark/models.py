@@ -7,39 +7,42 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 from pyspark.sql import DataFrame, types
 
 from tsdb.dbapi.connection import Connection
 from tsdb.dbapi.internal import in_session
 from tsdb.errors import ProgrammingError
-from tsdb.extension.models import fitted
-from tsdb.extension.models.catalog import find_model
-from tsdb.extension.models.options import grail_options, kshape_options
+from tsdb.extension.models import fitting
+from tsdb.extension.models.open_models import find_model
 from tsdb.extension.models.tables import create_fitted
 from tsdb.extension.session import Session
-from tsdb.kernels.shapes.correlation import units
-from tsdb.mining import grail, kshape
+from tsdb.mining.kinds import Fit, kind_of
+from tsdb.mining.options import GrailOptions, KShapeOptions, ModelOptions
 from tsdb.mining.population import block_rows
 from tsdb.runner import Progress
 from tsdb.series import check_shapes
 from tsdb.spark.columns import map_batches, series_column, series_of
 from tsdb.spark.population import SparkPopulation
 
-_KSHAPE_COLUMNS = {"cluster": types.LongType(), "distance": types.DoubleType(), "shift": types.LongType()}
-_GRAIL_COLUMNS = {"vector": types.ArrayType(types.DoubleType())}
+_SPARK_TYPES = {
+    "INTEGER": types.LongType(),
+    "REAL": types.DoubleType(),
+    "BLOB": types.ArrayType(types.DoubleType()),
+}
 
 
 class Model:
-    """A fitted k-Shape or GRAIL model. `fit` holds its arrays and figures."""
+    """A fitted model. `fit` holds its arrays and figures."""
 
-    def __init__(self, fit: kshape.KShape | grail.Grail) -> None:
+    def __init__(self, fit: Fit) -> None:
         self.fit = fit
 
     def transform(self, frame: DataFrame, series: str = "series", prefix: str = "") -> DataFrame:
         """Add the columns that the model's table has: cluster, distance and shift, or vector."""
         series_column(frame, series)
-        columns: dict[str, Any] = _KSHAPE_COLUMNS if isinstance(self.fit, kshape.KShape) else _GRAIL_COLUMNS
-        added = [types.StructField(prefix + name, kind) for name, kind in columns.items()]
+        columns = kind_of(self.fit.options).columns
+        added = [types.StructField(prefix + name, _SPARK_TYPES[type]) for name, type in columns.items()]
         if taken := {field.name.lower() for field in added} & set(map(str.lower, frame.columns)):
             raise ProgrammingError(f"the DataFrame already has a column {min(taken)!r}; give a prefix")
         schema = types.StructType(frame.schema.fields + added)
@@ -55,7 +58,7 @@ def load_model(con: Connection, name: str) -> Model:
 
     def load(session: Session) -> Model:
         with session.store.snapshot():
-            return Model(fitted.load(session.db, find_model(session, name)))
+            return Model(fitting.load(session.db, find_model(session, name)))
 
     return in_session(con, load)
 
@@ -72,10 +75,8 @@ def fit_kshape(
     on_progress: Progress | None = None,
 ) -> Model:
     """k-Shape, with the options of the SQL table. With `id=None` a hash of each series stands in."""
-    options = kshape_options(k, n_init=n_init, max_iter=max_iter, seed=seed)
-    with ExitStack() as cleanup:
-        population = SparkPopulation.of(frame, series, id, cleanup)
-        return Model(kshape.fit_kshape(population, options, on_progress or _ignore))
+    options = KShapeOptions.parse(k=k, n_init=n_init, max_iter=max_iter, seed=seed)
+    return _fit(frame, series, id, options, on_progress)
 
 
 def fit_grail(
@@ -93,7 +94,7 @@ def fit_grail(
     on_progress: Progress | None = None,
 ) -> Model:
     """GRAIL, with the options of the SQL table. With `id=None` a hash of each series stands in."""
-    options = grail_options(
+    options = GrailOptions.parse(
         landmarks=landmarks,
         dims=dims,
         variance=variance,
@@ -102,17 +103,20 @@ def fit_grail(
         sketch=sketch,
         seed=seed,
     )
+    return _fit(frame, series, id, options, on_progress)
+
+
+def _fit(
+    frame: DataFrame, series: str, id: str | None, options: ModelOptions, report: Progress | None
+) -> Model:
+    algorithm = kind_of(options).load()
     with ExitStack() as cleanup:
-        population = SparkPopulation.of(frame, series, id, cleanup)
-        return Model(grail.fit_grail(population, options, on_progress or _ignore))
-
-
-def _ignore(*_: object) -> None:
-    pass
+        population = SparkPopulation.of(frame, series, id, algorithm.prepare, cleanup)
+        return Model(algorithm.of(population, options, report or (lambda *_: None)))
 
 
 def _apply(
-    model: kshape.KShape | grail.Grail, series: str, names: list[str], batches: Iterable[pa.RecordBatch]
+    model: Fit, series: str, names: list[str], batches: Iterable[pa.RecordBatch]
 ) -> Iterator[pa.RecordBatch]:
     rows = block_rows(model.shape)
     for batch in batches:
@@ -120,13 +124,11 @@ def _apply(
             block = batch.slice(start, rows)
             values = series_of(block[series])
             check_shapes("the DataFrame", values.shape[1:], "the model", model.shape)
-            if isinstance(model, kshape.KShape):
-                added = list(map(pa.array, model.assign(units(values))))
-            else:
-                vectors = model.embed(units(values))
-                added = [
-                    pa.ListArray.from_arrays(
-                        np.arange(0, vectors.size + 1, vectors.shape[1]), vectors.ravel()
-                    )
-                ]
-            yield pa.RecordBatch.from_arrays(block.columns + added, names)
+            added = map(_arrow, model.apply(model.prepare(values)))
+            yield pa.RecordBatch.from_arrays([*block.columns, *added], names)
+
+
+def _arrow(column: NDArray[Any]) -> pa.Array:
+    if column.ndim == 1:
+        return pa.array(column)
+    return pa.ListArray.from_arrays(np.arange(0, column.size + 1, column.shape[1]), column.ravel())

@@ -13,8 +13,7 @@ from pyspark import RDD, StorageLevel
 from pyspark.sql import DataFrame, functions
 
 from tsdb.errors import DataError
-from tsdb.kernels.shapes.correlation import units
-from tsdb.mining.population import Batch, Merge, Partial, Step, blocks, sampled
+from tsdb.mining.population import Batch, Merge, Partial, Prepare, Step, blocks, sampled
 from tsdb.spark.columns import id_column, ids_of, map_batches, series_column, series_of, unequal
 
 _FAN_IN = 64  # The most partial results that one process merges.
@@ -23,12 +22,16 @@ _FAN_IN = 64  # The most partial results that one process merges.
 class SparkPopulation:
     """Blocks cached on the executors until `cleanup` closes. Spark recomputes any that are lost."""
 
-    def __init__(self, batches: RDD, count: int, shape: tuple[int, int], cleanup: ExitStack) -> None:
+    def __init__(
+        self, batches: RDD, count: int, shape: tuple[int, int], prepare: Prepare, cleanup: ExitStack
+    ) -> None:
         self.count, self.shape = count, shape
-        self._batches, self._cleanup = batches, cleanup
+        self._batches, self._prepare, self._cleanup = batches, prepare, cleanup
 
     @classmethod
-    def of(cls, frame: DataFrame, series: str, id: str | None, cleanup: ExitStack) -> "SparkPopulation":
+    def of(
+        cls, frame: DataFrame, series: str, id: str | None, prepare: Prepare, cleanup: ExitStack
+    ) -> "SparkPopulation":
         values = series_column(frame, series)
         ids = functions.xxhash64(values) if id is None else id_column(frame, id)
         packed = map_batches(frame.select(ids.alias("id"), values.alias("series")), _pack, "block binary")
@@ -38,13 +41,15 @@ class SparkPopulation:
             raise problems[0]
         if len(shapes) != 1:
             raise unequal(shapes) if shapes else DataError("there are no rows to fit on in the DataFrame")
-        return cls(batches, count, shapes.pop(), cleanup)
+        return cls(batches, count, shapes.pop(), prepare, cleanup)
 
     def reduce(
         self, step: Step[Partial], merge: Merge[Partial], comparisons: int, progress: Callable[[int], object]
     ) -> Partial:
+        prepare = self._prepare  # What is sent to the executors must not refer to self.
+
         def summarize(batches: Iterable[Batch]) -> Iterator[Partial]:
-            return (step(ids, units(series)) for ids, series in blocks(batches, comparisons))
+            return (step(ids, prepare(series)) for ids, series in blocks(batches, comparisons))
 
         total = tree_reduce(self._batches.mapPartitions(summarize), merge)
         progress(self.count)
@@ -56,7 +61,8 @@ class SparkPopulation:
         if kept.getNumPartitions() > _FAN_IN:
             kept = kept.repartition(_FAN_IN).mapPartitions(_joined)
         kept = _cached(kept, self._cleanup)
-        return SparkPopulation(kept, kept.map(lambda batch: len(batch[0])).sum(), self.shape, self._cleanup)
+        count = kept.map(lambda batch: len(batch[0])).sum()
+        return SparkPopulation(kept, count, self.shape, self._prepare, self._cleanup)
 
 
 def tree_reduce(results: RDD, merge: Merge[Partial]) -> Partial:

@@ -7,9 +7,10 @@ import numpy as np
 
 from tsdb.checks import whole
 from tsdb.extension.arguments import among_ids
-from tsdb.extension.models.options import checked
 from tsdb.extension.session import Session
+from tsdb.extension.shape_rows import counted, shape_of, unordered_batches
 from tsdb.extension.table_function import SqlRow, create_table_function
+from tsdb.mining.options import checked
 from tsdb.series import Series, as_series, check_shapes, encode
 
 
@@ -52,7 +53,7 @@ def sink(a: Any, b: Any, gamma: Any, energy: Any = None) -> float | None:
 def sbd_knn(
     query: Any, k: Any, collection: Any = None, among: Any = None, *, session: Session
 ) -> list[SqlRow]:
-    from tsdb.extension.models.rows import counted, query_units, shape_of, unordered_batches
+    from tsdb.kernels.shapes.correlation import units
     from tsdb.mining.shape_search import nearest_by_sbd
 
     k, source, wanted = whole(k, "k"), session.store.collection(collection), among_ids(among)
@@ -62,11 +63,11 @@ def sbd_knn(
     ids = None if wanted is None else source.ids(wanted)
     if not k or not (shape := shape_of(source, ids)):
         return []
-    units = query_units(series, shape, f"the rows of {source.name!r}")
+    check_shapes("the query", series.shape, f"the rows of {source.name!r}", shape)
     with session.searches.begin("sbd_knn", source.name) as entry:
         entry.add({"candidates": source.count() if ids is None else len(ids)})
         found = nearest_by_sbd(
-            units, k, counted(unordered_batches(source, shape, ids), entry), session.runner
+            units(series[None]), k, counted(unordered_batches(source, shape, ids), entry), session.runner
         )
     return list(zip(found.ids.tolist(), found.keys.tolist(), found.payload.tolist()))
 

@@ -1,4 +1,4 @@
-"""The SQL functions that use a fitted k-Shape or GRAIL model."""
+"""The SQL functions that use a fitted model."""
 
 from typing import Any
 
@@ -7,25 +7,30 @@ import numpy as np
 from tsdb.checks import whole
 from tsdb.errors import DataError, ProgrammingError
 from tsdb.extension.arguments import among_ids
-from tsdb.extension.models.catalog import LISTING_COLUMNS, OpenModels
+from tsdb.extension.models.fitted import Fitted
+from tsdb.extension.models.open_models import LISTING_COLUMNS, OpenModels
 from tsdb.extension.models.tables import create_modules
 from tsdb.extension.session import Session
+from tsdb.extension.shape_rows import batches, counted
 from tsdb.extension.table_function import SqlRow, create_table_function
+from tsdb.mining.kinds import GRAIL, KINDS, Clustering, ModelKind
+from tsdb.mining.population import Least, hashed
 from tsdb.series import encode
 from tsdb.sqltext import quote_name
+from tsdb.store.collection import Collection
 
 _SILHOUETTE_SAMPLE = 1000
 
 
 def register(session: Session) -> None:
-    catalog = OpenModels(session)
-    create_modules(catalog)
-    kshape, grail, db = _KShapeFunctions(catalog), _GrailFunctions(catalog), session.db
-    session.create_function("kshape_predict", kshape.predict, 2, reads_tables=True)
-    session.create_function("kshape_silhouette", kshape.silhouette, 1, 2, reads_tables=True)
+    open_models = OpenModels(session)
+    create_modules(open_models)
+    for kind in KINDS.values():
+        if kind.clusters:
+            _ClusterFunctions(open_models, kind).register()
+    grail, db = _GrailFunctions(open_models), session.db
     session.create_function("grail_embed", grail.embed, 2, reads_tables=True)
-    create_table_function(db, "tsdb_models", LISTING_COLUMNS, catalog.listing)
-    create_table_function(db, "kshape_centroids", "cluster, size, centroid", kshape.centroids, "cluster")
+    create_table_function(db, "tsdb_models", LISTING_COLUMNS, open_models.listing)
     create_table_function(db, "grail_knn", "id, distance", grail.knn, "distance, id")
     create_table_function(db, "grail_classify", "id, predicted", grail.classify, "id")
     create_table_function(db, "grail_cluster", "id, cluster", grail.cluster, "id")
@@ -33,64 +38,73 @@ def register(session: Session) -> None:
     create_table_function(db, "grail_project", "id, x, y", grail.project, "id")
 
 
-class _KShapeFunctions:
-    def __init__(self, catalog: OpenModels) -> None:
-        self._catalog, self._session = catalog, catalog.session
+class _ClusterFunctions:
+    def __init__(self, open_models: OpenModels, kind: ModelKind) -> None:
+        self._open_models, self._session, self._kind = open_models, open_models.session, kind
+
+    def register(self) -> None:
+        session, name = self._session, self._kind.name
+        session.create_function(f"{name}_predict", self.predict, 2, reads_tables=True)
+        session.create_function(f"{name}_silhouette", self.silhouette, 1, 2, reads_tables=True)
+        create_table_function(
+            session.db, f"{name}_centroids", "cluster, size, centroid", self.centroids, "cluster"
+        )
 
     def predict(self, model: Any, series: Any) -> int | None:
         if model is None or series is None:
             return None
         with self._session.store.snapshot():
-            fitted = self._catalog.get(model, "kshape")
-        return fitted.model.assign(fitted.units(series)).clusters.item()
+            fitted: Fitted[Clustering] = self._open_models.get(model, self._kind)
+        clusters, *_ = fitted.model.apply(fitted.prepared(series))
+        return clusters.item()
 
     def centroids(self, model: Any) -> list[SqlRow]:
-        fitted = self._catalog.get(model, "kshape")
+        fitted: Fitted[Clustering] = self._open_models.get(model, self._kind)
         sizes = np.zeros(len(fitted.model.centroids), np.int64)
-        for _, results in fitted.runs():
-            sizes += np.bincount(results[:, 0].astype(np.int64), minlength=len(sizes))
+        for _, clusters, *_ in fitted.runs():
+            sizes += np.bincount(clusters, minlength=len(sizes))
         return list(zip(range(len(sizes)), sizes.tolist(), map(encode, fitted.model.centroids)))
 
     def silhouette(self, model: Any, sample: Any = None) -> float | None:
-        from tsdb.extension.models.rows import batches
-        from tsdb.kernels.shapes.correlation import units
-        from tsdb.mining.population import Least, hashed
         from tsdb.mining.silhouette import silhouette
 
         if model is None:
             return None
         size = _SILHOUETTE_SAMPLE if sample is None else whole(sample, "sample", 2)
         with self._session.store.snapshot():
-            fitted = self._catalog.get(model, "kshape")
+            fitted: Fitted[Clustering] = self._open_models.get(model, self._kind)
             if not len(ids := fitted.collection.ids()):
                 return None
             ids = np.sort(Least(size, hashed(ids, ~fitted.model.options.seed), ids, ids).ids)
             series = np.concatenate(
-                [units(rows) for _, rows in batches(fitted.collection, fitted.model.shape, ids)]
+                [
+                    fitted.model.prepare(rows)
+                    for _, rows in batches(fitted.collection, fitted.model.shape, ids)
+                ]
             )
-            return silhouette(series, fitted.results(ids)[:, 0], self._session.runner)
+            clusters, *_ = fitted.results(ids)
+            return silhouette(fitted.model, series, clusters, self._session.runner)
 
 
 class _GrailFunctions:
-    def __init__(self, catalog: OpenModels) -> None:
-        self._catalog, self._session = catalog, catalog.session
+    def __init__(self, open_models: OpenModels) -> None:
+        self._open_models, self._session = open_models, open_models.session
 
     def embed(self, model: Any, series: Any) -> bytes | None:
         if model is None or series is None:
             return None
         with self._session.store.snapshot():
-            fitted = self._catalog.get(model, "grail")
-        return encode(fitted.model.embed(fitted.units(series))[0])
+            fitted = self._open_models.with_vectors(model, GRAIL)
+        return encode(fitted.model.embed(fitted.prepared(series))[0])
 
     def knn(self, query: Any, k: Any, model: Any, among: Any = None) -> list[SqlRow]:
-        from tsdb.extension.models.rows import batches, counted
         from tsdb.mining.shape_search import nearest_by_sink
         from tsdb.mining.sink import Sink
 
-        k, fitted, wanted = whole(k, "k"), self._catalog.get(model, "grail"), among_ids(among)
+        k, fitted, wanted = whole(k, "k"), self._open_models.with_vectors(model, GRAIL), among_ids(among)
         if query is None:
             return []
-        units, grail = fitted.units(query), fitted.model
+        units, grail = fitted.prepared(query), fitted.model
         if not k:
             return []
         collection, sink = fitted.collection, Sink(units, grail.gamma, grail.options.energy)
@@ -110,7 +124,7 @@ class _GrailFunctions:
     def classify(self, model: Any, label_column: Any) -> list[SqlRow]:
         from tsdb.mining.vector_tasks import fit_classifier, training_rows
 
-        fitted = self._catalog.get(model, "grail")
+        fitted = self._open_models.with_vectors(model, GRAIL)
         labelled, classes, labels = self._labels(fitted.collection, label_column)
         unlabelled = np.setdiff1d(fitted.collection.ids(), labelled, assume_unique=True)
         if not len(unlabelled):
@@ -129,7 +143,7 @@ class _GrailFunctions:
     def cluster(self, model: Any, k: Any) -> list[SqlRow]:
         from tsdb.mining.vector_tasks import spectral_clusters
 
-        k, fitted = whole(k, "k", 1), self._catalog.get(model, "grail")
+        k, fitted = whole(k, "k", 1), self._open_models.with_vectors(model, GRAIL)
         if k > (count := fitted.collection.count()):
             raise DataError(f"k={k} clusters need at least {k} series, but there are {count}")
         ids, clusters = spectral_clusters(fitted.runs, k, fitted.model.options.seed, self._session.runner)
@@ -138,7 +152,7 @@ class _GrailFunctions:
     def sample(self, model: Any, n: Any) -> list[SqlRow]:
         from tsdb.mining.vector_tasks import diverse_sample
 
-        n, fitted = whole(n, "n"), self._catalog.get(model, "grail")
+        n, fitted = whole(n, "n"), self._open_models.with_vectors(model, GRAIL)
         ids = diverse_sample(
             fitted.runs, fitted.collection.ids(), n, fitted.model.options.seed, self._session.runner
         )
@@ -147,13 +161,13 @@ class _GrailFunctions:
     def project(self, model: Any) -> list[SqlRow]:
         from tsdb.mining.vector_tasks import principal_plane
 
-        fitted = self._catalog.get(model, "grail")
+        fitted = self._open_models.with_vectors(model, GRAIL)
         if not fitted.collection.count():
             return []
         ids, points = principal_plane(fitted.runs)
         return list(zip(ids.tolist(), *points.T.tolist()))
 
-    def _labels(self, collection: Any, column: Any) -> tuple[Any, Any, list[Any]]:
+    def _labels(self, collection: Collection, column: Any) -> tuple[Any, Any, list[Any]]:
         """The labelled ids, the class number of each, and each class's label."""
         names = [known.name for known in collection.columns]
         if not isinstance(column, str) or column.lower() not in map(str.lower, names):

@@ -1,6 +1,6 @@
-"""The virtual tables kshape and grail: CREATE fits and stores a model, and SELECT applies it."""
+"""A virtual table module for each kind of model: CREATE fits and stores one, and SELECT applies it."""
 
-import dataclasses
+import inspect
 import re
 from collections.abc import Iterator
 from typing import Any
@@ -11,44 +11,40 @@ import numpy as np
 from tsdb.errors import NotSupportedError, OperationalError, ProgrammingError
 from tsdb.extension.arguments import NAME, split_options, unquote
 from tsdb.extension.collections.declaration import check_table_name
-from tsdb.extension.models.catalog import OpenModels
-from tsdb.extension.models.options import grail_options, kshape_options
+from tsdb.extension.models.fitted import Fitted
+from tsdb.extension.models.fitting import fit, save
+from tsdb.extension.models.open_models import OpenModels
 from tsdb.extension.session import Session
 from tsdb.extension.table_function import SqlRow
-from tsdb.mining.options import GrailOptions, KShapeOptions
+from tsdb.mining.kinds import KINDS, Fit, ModelKind, kind_of
 from tsdb.sqltext import quote_name
 from tsdb.store import models
 
-_KINDS: dict[str, Any] = {
-    "kshape": (KShapeOptions, kshape_options, "id INTEGER, cluster INTEGER, distance REAL, shift INTEGER"),
-    "grail": (GrailOptions, grail_options, "id INTEGER, vector BLOB"),
-}
 _SCAN, _BY_ID = range(2)
 
 
-def create_modules(catalog: OpenModels) -> None:
-    for kind in _KINDS:
-        module: Any = _Module(catalog, kind)
-        catalog.session.db.create_module(kind, module, use_bestindex_object=True)
+def create_modules(open_models: OpenModels) -> None:
+    for kind in KINDS.values():
+        module: Any = _Module(open_models, kind)
+        open_models.session.db.create_module(kind.name, module, use_bestindex_object=True)
 
 
-def create_fitted(session: Session, name: str, collection: str | None, model: Any) -> None:
+def create_fitted(session: Session, name: str, collection: str | None, model: Fit) -> None:
     """Make a model that was fitted elsewhere into the table `name`."""
-    from tsdb.extension.models.fitted import save
-
     with session.db:
         if models.find(session.db, name):
             raise OperationalError(f"the model {name!r} already exists")
         source = session.store.collection(collection)
-        kind = save(session.db, name, source, model, None)
+        save(session.db, name, source, model, None)
+        kind = kind_of(model.options).name
         options = [f"{key}={value}" for key, value in vars(model.options).items() if value is not None]
         arguments = ", ".join([quote_name(source.name), *options])
         session.db.execute(f"CREATE VIRTUAL TABLE main.{quote_name(name)} USING {kind}({arguments})")
 
 
 class _Module:
-    def __init__(self, catalog: OpenModels, kind: str) -> None:
-        self.catalog, self.kind = catalog, kind
+    def __init__(self, open_models: OpenModels, kind: ModelKind) -> None:
+        self.open_models, self.kind = open_models, kind
 
     def Create(
         self, db: apsw.Connection, module: str, schema: str, name: str, *arguments: str
@@ -58,35 +54,33 @@ class _Module:
         last_rowid = db.last_insert_rowid()
         if not models.find(db, name):  # Or else create_fitted has just stored it.
             self._fit(name, arguments)
-        if self.kind == "grail":
-            self.catalog.get(name, self.kind).store_vectors()
+        if self.kind.stores_vectors:
+            self.open_models.with_vectors(name, self.kind).store_vectors()
         db.set_last_insert_rowid(last_rowid)
         return self.Connect(db, module, schema, name)
 
     def Connect(self, db: apsw.Connection, _: str, schema: str, name: str, *__: str) -> tuple[str, Any]:
         db.vtab_config(apsw.SQLITE_VTAB_INNOCUOUS)
-        columns = _KINDS[self.kind][2]
-        if self.kind == "grail" and name.lower() not in ("id", "vector"):
+        types = {"id": "INTEGER", **self.kind.columns}
+        columns = ", ".join(f"{column} {type}" for column, type in types.items())
+        if self.kind.stores_vectors and name.lower() not in types:
             columns += f", {quote_name(name)} HIDDEN"  # For commands, as in FTS5.
-        return f"CREATE TABLE x({columns})", _Table(self.catalog, self.kind, schema, name)
+        return f"CREATE TABLE x({columns})", _Table(self.open_models, self.kind, schema, name)
 
     def _fit(self, name: str, arguments: tuple[str, ...]) -> None:
-        from tsdb.extension.models.fitted import fit, save
-
-        session = self.catalog.session
-        fields, check, _ = _KINDS[self.kind]
-        known = [field.name for field in dataclasses.fields(fields)]
+        session = self.open_models.session
+        known = inspect.signature(self.kind.options).parameters
         plain, given = split_options(arguments, [*known, "where", "collection"])
         named = [unquote(token) for token in plain if re.fullmatch(NAME, token)]
         if len(named) < len(plain) or len(plain) + ("collection" in given) > 1:
             raise ProgrammingError(
-                f"{self.kind} takes a collection and then name=value options, not {plain[-1]}"
+                f"{self.kind.name} takes a collection and then name=value options, not {plain[-1]}"
             )
         collection = session.store.collection(named[0] if named else given.pop("collection", None))
         where = given.pop("where", None)
-        options = check(**given)
+        options = self.kind.options.parse(**given)
         ids = None if where is None else _matching(session.db, collection.name, where)
-        save(session.db, name, collection, fit(session, collection, options, ids), where)
+        save(session.db, name, collection, fit(collection, options, ids, session.runner), where)
 
 
 def _matching(db: apsw.Connection, collection: str, where: Any) -> Any:
@@ -112,13 +106,13 @@ def _require_main(schema: str, name: str) -> None:
 
 
 class _Table:
-    def __init__(self, catalog: OpenModels, kind: str, schema: str, name: str) -> None:
-        self._catalog, self._kind, self._schema, self._name = catalog, kind, schema, name
-        self.db = catalog.session.db
+    def __init__(self, open_models: OpenModels, kind: ModelKind, schema: str, name: str) -> None:
+        self._open_models, self._kind, self._schema, self._name = open_models, kind, schema, name
+        self.db = open_models.session.db
 
-    def fitted(self) -> Any:
+    def fitted(self) -> Fitted[Any]:
         _require_main(self._schema, self._name)
-        return self._catalog.get(self._name, self._kind)
+        return self._open_models.get(self._name, self._kind)
 
     def BestIndexObject(self, plan: apsw.IndexInfo) -> bool:
         # Scanning is priced low, so that a join reads the model once and looks the other table up.
@@ -137,10 +131,12 @@ class _Table:
         return _Cursor(self)
 
     def UpdateInsertRow(self, _: int | None, values: tuple[Any, ...]) -> int:
-        if values != (None, None, "refresh"):
+        unset = (None,) * (1 + len(self._kind.columns))
+        if values != (*unset, "refresh"):  # Only a table with a command column has so many.
             self._refuse()
+        _require_main(self._schema, self._name)
         last_rowid = self.db.last_insert_rowid()
-        self.fitted().store_vectors()
+        self._open_models.with_vectors(self._name, self._kind).store_vectors()
         return last_rowid
 
     def _refuse(self, *_: Any) -> None:
@@ -165,7 +161,7 @@ class _Table:
 class _Cursor:
     def __init__(self, table: _Table) -> None:
         self._table = table
-        self._fitted: Any = None
+        self._fitted: Fitted[Any] | None = None
         self._rows: Iterator[SqlRow] = iter(())
         self._row: Any = None
 

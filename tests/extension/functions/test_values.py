@@ -13,7 +13,7 @@ def one(con):
 
 
 def test_the_examples_in_the_manual(con):
-    text = (Path(__file__).parents[2] / "docs/values.md").read_text(encoding="utf-8")
+    text = (Path(__file__).parents[3] / "docs/values.md").read_text(encoding="utf-8")
     examples = re.findall(r"^(SELECT .*);  -- (.*)$", text, re.MULTILINE)
     assert len(examples) == 6
     for sql, expected in examples:

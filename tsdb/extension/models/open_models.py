@@ -4,8 +4,12 @@ import json
 from typing import Any
 
 from tsdb.errors import OperationalError, ProgrammingError
+from tsdb.extension.models.fitted import Fitted
+from tsdb.extension.models.fitting import load
+from tsdb.extension.models.vectors import FittedGrail
 from tsdb.extension.session import Session
 from tsdb.extension.table_function import SqlRow
+from tsdb.mining.kinds import KINDS, ModelKind
 from tsdb.store import models
 
 _FACTS = "rows, length, channels, k, inertia, iterations, landmarks, dims, gamma, energy, variance, seed"
@@ -17,20 +21,25 @@ _MOST_OPEN = 4
 class OpenModels:
     def __init__(self, session: Session) -> None:
         self.session = session
-        self._open: dict[int, Any] = {}  # By token, least recently used first.
+        self._open: dict[int, Fitted[Any]] = {}  # By token, least recently used first.
 
-    def get(self, name: Any, kind: str) -> Any:
-        """The FittedKShape or FittedGrail called `name`."""
+    def get(self, name: Any, kind: ModelKind) -> Fitted[Any]:
         entry = find_model(self.session, name)
-        if entry.kind != kind:
-            raise ProgrammingError(f"{entry.name!r} is a {entry.kind} model, and this needs a {kind} model")
+        if entry.kind != kind.name:
+            raise ProgrammingError(
+                f"{entry.name!r} is a {entry.kind} model, and this needs a {kind.name} model"
+            )
         if not (fitted := self._open.pop(entry.token, None)):
-            from tsdb.extension.models.fitted import open_model
-
-            fitted = open_model(self.session, entry)
+            opener: type[Fitted[Any]] = FittedGrail if kind.stores_vectors else Fitted
+            fitted = opener(self.session, entry, load(self.session.db, entry))
         fitted.entry, self._open[entry.token] = entry, fitted
         if len(self._open) > _MOST_OPEN:
             del self._open[next(iter(self._open))]
+        return fitted
+
+    def with_vectors(self, name: Any, kind: ModelKind) -> FittedGrail:
+        fitted = self.get(name, kind)
+        assert isinstance(fitted, FittedGrail)
         return fitted
 
     def listing(self) -> list[SqlRow]:
@@ -39,9 +48,8 @@ class OpenModels:
         for entry in models.entries(db):
             facts, shapes = json.loads(entry.facts), models.array_shapes(db, entry.key)
             settings = facts.pop("options") | facts
-            count, settings["length"], settings["channels"] = shapes.get("centroids") or shapes["landmarks"]
-            if entry.kind == "grail":
-                settings |= {"landmarks": count, "dims": shapes["projection"][1]}
+            for array, axes in KINDS[entry.kind].axes.items() if entry.kind in KINDS else ():
+                settings.update(zip(axes, shapes[array]))
             collection = self.session.store.collection_by_key(entry.collection).name
             head = entry.name, entry.kind, collection, models.stored_bytes(db, entry.key)
             rows.append((*head, *map(settings.get, _FACTS.split(", ")), json.dumps(settings)))

@@ -1,14 +1,12 @@
-"""A collection's rows, and queries against them, in the form that shape mining takes."""
+"""A collection's rows in the form that shape mining takes."""
 
 from collections.abc import Iterable, Iterator
 
 from tsdb.errors import DataError
-from tsdb.kernels.shapes.correlation import Floats, units
 from tsdb.mining.population import Batch, Ids, block_rows
 from tsdb.search.io_log import Entry
-from tsdb.series import Series, check_shapes
+from tsdb.series import check_shapes
 from tsdb.store.collection import Collection
-from tsdb.store.sweep import sweep
 
 
 def shape_of(collection: Collection, ids: Ids | None = None) -> tuple[int, int] | None:
@@ -33,6 +31,8 @@ def batches(collection: Collection, shape: tuple[int, ...], ids: Ids | None = No
 
 def unordered_batches(collection: Collection, shape: tuple[int, ...], ids: Ids | None) -> Iterator[Batch]:
     """The same rows, in whatever order is quickest. `shape` comes from `shape_of`."""
+    from tsdb.store.sweep import sweep
+
     return sweep(collection, shape[0], _batch_rows(shape)) if ids is None else batches(collection, shape, ids)
 
 
@@ -47,8 +47,3 @@ def counted(read: Iterable[Batch], entry: Entry) -> Iterator[Batch]:
     for ids, values in read:
         entry.add({"series_read": len(ids), "bytes_read": values.nbytes})
         yield ids, values
-
-
-def query_units(query: Series, shape: tuple[int, ...], other: str) -> Floats:
-    check_shapes("the query", query.shape, other, shape)
-    return units(query[None])
