@@ -15,7 +15,7 @@ from tsdb.kernels.compiler.memory import address, copy_bytes, pointer
 from tsdb.kernels.compiler.vectors import lane_max, lane_sum, load, maximum, splat, store
 
 NONE, ZSCORE, SHARED = range(3)
-_LEAST_DEVIATION = 1e-300  # Keeps 1 / deviation finite.
+LEAST_DEVIATION = 1e-300  # Keeps 1 / deviation finite.
 _STEP = 16
 
 
@@ -51,7 +51,7 @@ def measure(values: Any, length: int, channels: int, mode: int, moments: Any) ->
             reach = maximum(reach, abs(difference))
         mean = total / length
 
-        reach = maximum(reach, _LEAST_DEVIATION)
+        reach = maximum(reach, LEAST_DEVIATION)
         shrink = 1.0 / reach  # So that no square overflows or vanishes.
         sums = splat(0.0, _STEP)
         for step in range(0, whole, _STEP):
@@ -65,7 +65,7 @@ def measure(values: Any, length: int, channels: int, mode: int, moments: Any) ->
         moments[2 * channel + 1] = math.sqrt(total / length) * reach
 
     if mode == SHARED:  # The root mean square of the channels' deviations.
-        largest, total = _LEAST_DEVIATION, 0.0
+        largest, total = LEAST_DEVIATION, 0.0
         for channel in range(channels):
             largest = maximum(largest, moments[2 * channel + 1])
         for channel in range(channels):
@@ -74,7 +74,7 @@ def measure(values: Any, length: int, channels: int, mode: int, moments: Any) ->
         for channel in range(channels):
             moments[2 * channel + 1] = math.sqrt(total / channels) * largest
     for channel in range(channels):
-        moments[2 * channel + 1] = maximum(moments[2 * channel + 1], _LEAST_DEVIATION)
+        moments[2 * channel + 1] = maximum(moments[2 * channel + 1], LEAST_DEVIATION)
 
 
 @routine

@@ -11,10 +11,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tsdb.bands import Band
-from tsdb.kernels.compiler.memory import address_of
-from tsdb.kernels.dtw.collector import Collector
+from tsdb.kernels.dtw.collector import Collector, new_collector
+from tsdb.kernels.dtw.refine import Refiner
 from tsdb.kernels.windows.non_overlapping import CERTAIN, take_greedily
-from tsdb.kernels.windows.scan import Scanner, aim_scanner, new_scanner, search_windows
+from tsdb.kernels.windows.scan import Scanner, aim_scanner, new_scanner, scan_windows
+from tsdb.kernels.windows.survey import Survey, cover, new_survey
 from tsdb.search.io_log import Entry
 from tsdb.search.threads import Brake, prepare, sum_counters
 from tsdb.series import Series
@@ -34,6 +35,7 @@ class Stretch(NamedTuple):
 
     row: int
     first: int
+    windows: int
     values: Series
 
 
@@ -42,42 +44,31 @@ def find(
     among: Ids | None, log: Entry,
 ) -> NDArray[Any]:  # fmt: skip
     """Matches, best first: each window that overlaps no better match in its row by more than `overlap`."""
-    size, runner = len(query), collection.store.runner
+    size, settings, runner = len(query), collection.settings, collection.store.runner
     spacing = max(1, math.ceil(size * (1 - Fraction(str(overlap)))))
     witnesses = k if k is not None and k <= _MOST_WITNESSES else 0
-    best = Collector(threshold=max_distance, k=witnesses, spacing=spacing)
-    best.allocate(distances=witnesses, ids=witnesses, starts=witnesses)
-    query, brake = np.array(query, np.float64), Brake(runner)
-    scanners: list[Scanner] = []
-    idle: queue.SimpleQueue[Scanner] = queue.SimpleQueue()
+    best, brake = new_collector(witnesses, max_distance, spacing), Brake(runner)
+    poll = brake.for_others if runner.threads > 1 else brake.for_caller
+    refiners: list[Refiner] = []
+    idle: queue.SimpleQueue[tuple[Scanner, Survey]] = queue.SimpleQueue()
 
-    def hire() -> Scanner:
-        scanners.append(scanner := new_scanner(*query.shape))
-        refiner = scanner.refiner
-        prepare(
-            refiner,
-            collection.settings,
-            band,
-            8,
-            brake.for_others if runner.threads > 1 else brake.for_caller,
-        )
-        refiner.point(best=best)
-        aim_scanner(scanner.address, query)
-        return scanner
+    def equip() -> tuple[Scanner, Survey]:
+        """Working memory for one thread."""
+        scanner, survey = new_scanner(*query.shape), new_survey(size, settings.channels, settings.mode)
+        refiners.append(scanner.refiner)
+        prepare(scanner.refiner, settings, band, 8, poll)
+        scanner.refiner.best = best
+        aim_scanner(scanner, query, survey)
+        return scanner, survey
 
-    def search(task: tuple[list[Stretch], int]) -> tuple[NDArray[Any], Stretch, int]:
-        stretches, step = task
+    def search(lot: list[Stretch], step: int = 1) -> tuple[list[Stretch], NDArray[Any]]:
         try:
-            scanner = idle.get_nowait()
+            scanner, survey = idle.get_nowait()
         except queue.Empty:
-            scanner = hire()
-        matches = [_search_stretch(scanner, stretch, size, step) for stretch in stretches]
-        idle.put(scanner)
-        return (
-            np.concatenate(matches),
-            stretches[-1],
-            sum(len(stretch.values) - size + 1 for stretch in stretches),
-        )
+            scanner, survey = equip()
+        matches = [_search_stretch(scanner, survey, stretch, step) for stretch in lot]
+        idle.put((scanner, survey))
+        return lot, np.concatenate(matches)
 
     with log:
         total = sum(
@@ -88,37 +79,30 @@ def find(
         if k == 0:
             return np.empty(0, MATCH)
         if witnesses:  # A sparse sweep first, so that the full one begins with a tight threshold.
-            lots = min(1 + size * size // 16384, _MOST_SEED_LOTS)  # The dearer a DTW, the more it repays.
-            sample = (
-                (lot, _SEED_STEP) for lot in itertools.islice(_tasks(collection, size, among, log), lots)
-            )
-            for _ in runner.map(search, sample, brake.pull):
+            count = min(1 + size * size // 16384, _MOST_SEED_LOTS)  # The dearer a DTW, the more it repays.
+            sample = itertools.islice(_lots(collection, size, among, log), count)
+            for _ in runner.map(lambda lot: search(lot, _SEED_STEP), sample, brake.pull):
                 pass
             brake.release()
         greedy, done = _Greedy(spacing, k, best), 0
-        sweep = ((stretches, 1) for stretches in _tasks(collection, size, among, log))
-        for matches, last, windows in runner.map(search, sweep, brake.pull):
-            greedy.add(matches, last.row, last.first + len(last.values) - size + 1)
-            runner.report("dtw_find", done := done + windows, total)
-        log.add(sum_counters([scanner.refiner for scanner in scanners]))
+        for lot, matches in runner.map(search, _lots(collection, size, among, log), brake.pull):
+            greedy.add(matches, lot[-1].row, lot[-1].first + lot[-1].windows)
+            done += sum(stretch.windows for stretch in lot)
+            runner.report("dtw_find", done, total)
+        log.add(sum_counters(refiners))
         return runner.result(runner.submit(greedy.finish))  # It may sort millions of matches.
 
 
-def _search_stretch(scanner: Scanner, stretch: Stretch, size: int, step: int) -> NDArray[Any]:
-    distances = np.full(len(stretch.values) - size + 1, -1.0)
-    values = np.require(stretch.values, np.float64, ["C", "A"])
-    search_windows(scanner.address, address_of(values), stretch.row, stretch.first, step, distances)
+def _search_stretch(scanner: Scanner, survey: Survey, stretch: Stretch, step: int) -> NDArray[Any]:
+    distances = scan_windows(scanner, cover(survey, stretch.values), stretch.row, stretch.first, step)
     starts = np.flatnonzero(distances >= 0)
     matches = np.empty(len(starts), MATCH)
-    matches["distance"], matches["id"], matches["start"] = (
-        distances[starts],
-        stretch.row,
-        stretch.first + starts,
-    )
+    matches["distance"], matches["id"] = distances[starts], stretch.row
+    matches["start"] = stretch.first + starts
     return matches
 
 
-def _tasks(collection: Collection, size: int, among: Ids | None, log: Entry) -> Iterator[list[Stretch]]:
+def _lots(collection: Collection, size: int, among: Ids | None, log: Entry) -> Iterator[list[Stretch]]:
     """Every window, in order, in lots worth a thread's while."""
     lot, values = [], 0
     for stretch in _stretches(collection, size, among, log):
@@ -145,7 +129,7 @@ def _stretches(collection: Collection, size: int, among: Ids | None, log: Entry)
                     else int(place > 0)
                 )
                 log.add({"pages_read": pages, "bytes_read": values.nbytes})
-                yield Stretch(row, first, values)
+                yield Stretch(row, first, len(values) - size + 1, values)
 
 
 class _Greedy:

@@ -2,6 +2,10 @@
 
 from tsdb.kernels.compiler.jit import routine
 from tsdb.kernels.compiler.memory import Doubles, Ints, Struct, atomic_swap, struct
+from tsdb.kernels.compiler.vectors import minimum
+
+_WORST = 0  # The top of the heap.
+_NO_RIVAL, _SEVERAL_RIVALS = -1, -2
 
 
 @struct
@@ -23,6 +27,12 @@ class Collector(Struct):
     lock: int
 
 
+def new_collector(k: int, threshold: float, spacing: int = 0) -> Collector:
+    best = Collector(k=k, threshold=threshold, spacing=spacing)
+    best.allocate(distances=k, ids=k, starts=k)
+    return best
+
+
 @routine(forceinline=True)
 def _worse_than(best: Collector, at: int, distance: float, row: int, start: int) -> bool:
     if best.distances[at] != distance:
@@ -40,14 +50,39 @@ def _move(best: Collector, target: int, source: int) -> None:
     _put(best, target, best.distances[source], best.ids[source], best.starts[source])
 
 
-@routine
+@routine(forceinline=True)
 def _rival(best: Collector, row: int, start: int) -> int:
-    """The kept window that is too close to this one: -1 for none, -2 for several."""
-    rival = -1
-    for at in range(best.count):
-        if best.ids[at] == row and abs(best.starts[at] - start) < 2 * best.spacing - 1:
-            rival = at if rival == -1 else -2
+    """The kept window that is too close to this one, or _NO_RIVAL or _SEVERAL_RIVALS."""
+    rival = _NO_RIVAL
+    for at in range(best.count if best.spacing else 0):
+        # One window can conflict with two others only if they are at most 2 * (spacing - 1) apart.
+        if best.ids[at] == row and abs(best.starts[at] - start) <= 2 * (best.spacing - 1):
+            rival = at if rival == _NO_RIVAL else _SEVERAL_RIVALS
     return rival
+
+
+@routine(forceinline=True)
+def _add(best: Collector, distance: float, row: int, start: int) -> None:
+    at = best.count
+    best.count += 1
+    while at and not _worse_than(best, (at - 1) // 2, distance, row, start):
+        _move(best, at, (at - 1) // 2)
+        at = (at - 1) // 2
+    _put(best, at, distance, row, start)
+
+
+@routine(forceinline=True)
+def _replace(best: Collector, at: int, distance: float, row: int, start: int) -> None:
+    """Put a better match in the place of the one `at`."""
+    while 2 * at + 1 < best.count:
+        child, other = 2 * at + 1, minimum(2 * at + 2, best.count - 1)
+        if _worse_than(best, other, best.distances[child], best.ids[child], best.starts[child]):
+            child = other
+        if not _worse_than(best, child, distance, row, start):
+            break
+        _move(best, at, child)
+        at = child
+    _put(best, at, distance, row, start)
 
 
 @routine
@@ -57,30 +92,16 @@ def offer(best: Collector, distance: float, row: int, start: int) -> bool:
         pass
     full = best.count == best.k > 0
     # With start - 1, the worst window itself is wanted when it is offered again.
-    wanted = _worse_than(best, 0, distance, row, start - 1) if full else distance <= best.threshold
+    wanted = _worse_than(best, _WORST, distance, row, start - 1) if full else distance <= best.threshold
     if wanted and best.k:
-        at = _rival(best, row, start) if best.spacing else -1
-        if at == -1 and not full:
-            at = best.count
-            best.count += 1
-            while at and not _worse_than(best, (at - 1) // 2, distance, row, start):
-                _move(best, at, (at - 1) // 2)
-                at = (at - 1) // 2
-            _put(best, at, distance, row, start)
-        elif at == -1 or (at >= 0 and _worse_than(best, at, distance, row, start)):
-            at = at if at >= 0 else 0
-            while 2 * at + 1 < best.count:
-                child, other = 2 * at + 1, 2 * at + 2
-                if other < best.count and _worse_than(
-                    best, other, best.distances[child], best.ids[child], best.starts[child]
-                ):
-                    child = other
-                if not _worse_than(best, child, distance, row, start):
-                    break
-                _move(best, at, child)
-                at = child
-            _put(best, at, distance, row, start)
+        rival = _rival(best, row, start)
+        if rival == _NO_RIVAL and not full:
+            _add(best, distance, row, start)
+        elif rival != _SEVERAL_RIVALS:
+            loser = _WORST if rival == _NO_RIVAL else rival
+            if _worse_than(best, loser, distance, row, start):
+                _replace(best, loser, distance, row, start)
         if best.count == best.k:
-            best.threshold = best.distances[0]
+            best.threshold = best.distances[_WORST]
     atomic_swap(best, "lock", 0)
     return wanted

@@ -15,14 +15,15 @@ from tsdb.kernels.compiler.vectors import cost_minimum, load, minimum, store
 from tsdb.kernels.dtw.corridor import BandFields, fill_corridor, fill_envelope
 
 _LANES = 8
-_PAD = _LANES + 2
+_PAD = _LANES + 2  # A diagonal's last vector may overhang it, and an infinite cell guards each end.
+_BACK_IN_QUERY, _BACK_IN_SERIES, _BACK_IN_BOTH = 1, 2, 3  # The steps of a path, as bits.
 _DIAGONALS_BETWEEN_CHECKS = 256
 _poller_at = struct_at(Poller)
 
 
 def scratch_size(size: int, length: int, channels: int) -> int:
     """The float64 items that `exact_dtw` needs for a query of `size` and a candidate of `length` points."""
-    return (size + _PAD) * channels + (length + _PAD) * (channels + 5)
+    return (size + _PAD) * channels + (length + _PAD) * (channels + 2 + 3)  # The corridor, and 3 diagonals.
 
 
 @routine(apart=True)
@@ -41,12 +42,8 @@ def exact_dtw(
     if size == length and first[length // 2] == last[length // 2]:
         return _diagonal_only(query, series, length, channels)
 
-    older, old, new = (
-        offset(scratch, 2 * pitch + 1),
-        offset(scratch, 3 * pitch + 1),
-        offset(scratch, 4 * pitch + 1),
-    )
-    planes = offset(scratch, 5 * pitch)
+    older = offset(scratch, 2 * pitch + 1)
+    old, new, planes = offset(older, pitch), offset(older, 2 * pitch), offset(scratch, 5 * pitch)
     reversed_query = offset(planes, channels * pitch)
     for channel in range(channels):
         for j in range(length):
@@ -56,7 +53,7 @@ def exact_dtw(
 
     older[-1] = 0.0
     older[0] = old[-1] = old[0] = math.inf
-    low, high = 0, -1
+    low, high = 0, -1  # The positions of the series at which the diagonal is within the corridor.
     for diagonal in range(size + length - 1):
         previous_low, previous_high = low, high
         low += low + last[low] < diagonal
@@ -151,7 +148,9 @@ def warping_path(query: Any, series: Any, first: Any, last: Any, moves: Any, pat
         for i in range(first[j], last[j] + 1):
             above = row[i]
             best = minimum(corner, minimum(left, above))
-            moves[cell] = 3 if best == corner else 1 if best == left else 2
+            moves[cell] = (
+                _BACK_IN_BOTH if best == corner else _BACK_IN_QUERY if best == left else _BACK_IN_SERIES
+            )
             left = row[i] = best + _cell_cost(offset(query, 0), i, offset(series, 0), j, channels)
             corner = above
             cell += 1
@@ -163,8 +162,8 @@ def warping_path(query: Any, series: Any, first: Any, last: Any, moves: Any, pat
         start -= 1
         path[start, 0], path[start, 1] = i, j
         move = moves[cell + i - first[j]]
-        i -= move & 1
-        if move & 2:
+        i -= move & _BACK_IN_QUERY
+        if move & _BACK_IN_SERIES:
             j -= 1
             cell -= last[j] + 1 - first[j]
     return start

@@ -16,7 +16,8 @@ from tsdb.kernels.normalize import NONE, normalize_in_place
 
 STRIP = 8  # Rows of the DTW matrix that advance together.
 STEP = 16  # Values of one series that are converted together. Arrays have room for so many more.
-_SINGLE_EPSILON = 2.0**-23
+ROUNDOFF = 2.0**-24  # The most that one rounding to float32 changes a value by, as a share of it.
+_VANISHING = 1e-150  # Differences under 1.5e-154 have squares that underflow, even in an exact distance.
 
 
 @struct
@@ -39,7 +40,7 @@ class Probe(Struct):
     padded: int  # The length rounded up to whole strips.
     corners: int  # How many ends can be bounded apart: the last only if candidates all end together.
     rigid: int  # Whether the corridor is the diagonal alone.
-    first: Ints
+    first: Ints  # The corridor, and then the same as the query sees it.
     last: Ints
     first_row: Ints
     last_row: Ints
@@ -48,7 +49,7 @@ class Probe(Struct):
     focused: float  # The threshold that the quantizer was set for, if it has been for this corridor.
     relative_margin: float
     absolute_margin: float
-    tails: Doubles
+    tails: Doubles  # Scratch.
 
 
 def new_probe(size: int, longest: int, channels: int) -> Probe:
@@ -96,21 +97,40 @@ def aim(probe: Probe, span: int, length: int) -> None:
         fill_envelope(
             offset(probe.centred, channel), channels, first, last, padded, lower, upper, probe.tails
         )
+    _set_margins(probe)
 
-    # A path has fewer cells than this. Each float32 sum along it rounds by a share of the total, and
-    # each value by a share of the query's reach. Squares under 1e-308 vanish even from exact distances.
-    terms = (size + length) * channels
-    probe.relative_margin = 1.0 + (terms + 64) * _SINGLE_EPSILON
-    probe.spread = probe.reach if probe.mode == NONE else math.sqrt(length * channels)
-    probe.absolute_margin = math.sqrt(terms) * (4 * _SINGLE_EPSILON * (probe.reach + probe.spread) + 1e-150)
+
+@routine(forceinline=True)
+def most_terms(probe: Probe) -> int:
+    """No path, and no bound, sums more squared differences than this.
+
+    So if each difference is off by at most e, the root of their sum is off by at most e * sqrt(this).
+    """
+    return (probe.size + probe.length) * probe.channels
+
+
+@routine(forceinline=True)
+def _set_margins(probe: Probe) -> None:
+    # Each addition can raise a sum by a roundoff, and so its root by half of one. This allows four times
+    # that, and 128 roundoffs more for the few that are made within each term.
+    probe.relative_margin = 1.0 + 2 * (most_terms(probe) + 64) * ROUNDOFF
+
+    # A candidate's value becomes (raw - origin) * gain + shift. When normalising, the origin is its first
+    # value, whose square is at most the sum of all their squares: length * channels.
+    probe.spread = probe.reach if probe.mode == NONE else math.sqrt(probe.length * probe.channels)
+    # The difference, gain, product, shift and sum are each rounded, and so is the query's value. Near the
+    # query none exceeds reach + spread, which makes 6 roundoffs of that; farther off, the error is relative.
+    error = 8 * ROUNDOFF * (probe.reach + probe.spread)
+    probe.absolute_margin = math.sqrt(most_terms(probe)) * (error + _VANISHING)
 
 
 @routine(forceinline=True)
 def with_margin(probe: Probe, threshold: float) -> float:
+    """The bound above which a candidate is certainly farther than `threshold`."""
     return threshold * probe.relative_margin + probe.absolute_margin
 
 
 @routine(forceinline=True)
 def cutoff(probe: Probe, threshold: float) -> float:
-    """The squared bound above which a candidate is certainly farther than `threshold`."""
+    """`with_margin`, for bounds that are squared."""
     return with_margin(probe, threshold) * with_margin(probe, threshold)

@@ -7,6 +7,7 @@ import numpy as np
 from tsdb.kernels.compiler.jit import routine
 from tsdb.kernels.compiler.memory import Doubles, Shorts, offset, pointer
 from tsdb.kernels.compiler.vectors import (
+    Vector,
     convert,
     lane_sum,
     load,
@@ -26,67 +27,68 @@ from tsdb.kernels.normalize import NONE, read_doubles
 def _set_frame(
     quantizer: Quantizer, probe: Probe, values: int, itemsize: int, moments: Doubles, count: int
 ) -> bool:
-    """Work out how a candidate's raw values are scaled, and say whether float32 can do that."""
+    """Set each channel's (raw - origin) * gain + shift, and say whether float32 can work that out."""
     scale, channels = quantizer.scale, probe.channels
     frame, single_frame = quantizer.frame, quantizer.single_frame
     single = itemsize == 4
-    tame = single and count >= STEP
+    in_singles = single and count >= STEP
     for channel in range(channels):
         if probe.mode == NONE:
             centre, gain = probe.centre[channel], scale
             origin = np.float64(np.float32(minimum(maximum(centre, -1e38), 1e38)))
-            if abs(origin - centre) > probe.spread:
-                origin, tame = centre, False
+            if abs(origin - centre) > probe.spread:  # The margin allows for no greater shift.
+                origin, in_singles = centre, False
             shift = (origin - centre) * scale
         else:
             origin = pointer(values, np.float32)[channel] if single else pointer(values, np.float64)[channel]
             gain = scale / moments[2 * channel + 1]
             shift = -moments[2 * channel] * gain
-        tame = tame and 1e-20 < gain < 1e30
+        # So the gain is a normal float32, and a difference that overflows is truly far out of range.
+        in_singles = in_singles and 1e-20 < gain < 1e30
         for part in range(3):
             number, start = origin if part == 0 else gain if part == 1 else shift, part * (channels + STEP)
             if channels > 1:
                 for at in range(start + channel, start + channels + STEP, channels):
                     frame[at] = single_frame[at] = number
-            elif tame:
+            elif in_singles:
                 store(single_frame, start, splat(np.float32(number), STEP))
             else:
                 store(frame, start, splat(number, STEP))
-    return tame
+    return in_singles
+
+
+@routine(forceinline=True)
+def _load_frame(frame: Any, channels: int, channel: int) -> tuple[Vector, Vector, Vector]:
+    """The origins, gains and shifts for a vector whose first value is of this channel."""
+    start, pitch = offset(frame, channel), channels + STEP
+    return load(start, 0, STEP), load(start, pitch, STEP), load(start, 2 * pitch, STEP)
 
 
 @routine(forceinline=True)
 def _convert(
     quantizer: Quantizer, channels: int, values: Any, frame: Any, count: int, levels: Shorts
 ) -> float:
-    lower, upper = quantizer.scaled_lower, quantizer.scaled_upper
-    gains, shifts = offset(frame, channels + STEP), offset(frame, 2 * (channels + STEP))
-    origin, gain, shift = load(frame, 0, STEP), load(gains, 0, STEP), load(shifts, 0, STEP)
-    backward = quantizer.backward
+    """Write the levels, and return the square of LB_Keogh on their scale."""
+    lower, upper, backward = quantizer.scaled_lower, quantizer.scaled_upper, quantizer.backward
     total = gap = splat(np.float32(0), STEP)
-    phase, turn = 0, STEP % channels if channels > 1 else 0
-    first, stop = 0, maximum(count - count % STEP, STEP)
-    while True:
+    drift = STEP % channels if channels > 1 else 0  # How many channels on each vector starts from the last.
+    channel, first, stop = 0, 0, maximum(count - count % STEP, STEP)
+    while True:  # The whole vectors; then, not to pass the end, one that overlaps the last of them.
+        origin, gain, shift = _load_frame(frame, channels, channel)
         for at in range(first, stop, STEP):
-            total = multiply_add(gap, gap, total)
+            total = multiply_add(gap, gap, total)  # A vector late, so that the last can be treated apart.
             value = convert(multiply_add(load(values, at, STEP) - origin, gain, shift), np.float32)
             if backward:
                 store(levels, count - STEP - at, reverse(levels_of(value)))
             else:
                 store(levels, at, levels_of(value))
             gap = value - minimum(maximum(value, load(lower, at, STEP)), load(upper, at, STEP))
-            if turn:
-                phase += turn - channels if phase + turn >= channels else turn
-                origin, gain, shift = (
-                    load(frame, phase, STEP),
-                    load(gains, phase, STEP),
-                    load(shifts, phase, STEP),
-                )
+            if drift:
+                channel += drift - channels if channel + drift >= channels else drift
+                origin, gain, shift = _load_frame(frame, channels, channel)
         if stop >= count:
             break
-        first, stop = count - STEP, count  # A last vector overlaps the one before, so as not to pass the end.
-        phase = first % channels
-        origin, gain, shift = load(frame, phase, STEP), load(gains, phase, STEP), load(shifts, phase, STEP)
+        channel, first, stop = (count - STEP) % channels, count - STEP, count
     # Count only the last vector's new values.
     caps = load(quantizer.caps, (count - 1) % STEP + 1 if count >= STEP else 2 * STEP - count, STEP)
     return lane_sum(total + minimum(gap * gap, caps))

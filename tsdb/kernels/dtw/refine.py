@@ -5,6 +5,8 @@ are bounded together by LB_Improved, and those that pass again are warped togeth
 discard: whatever may be in the answer is computed again by the float64 routines behind ts_znorm() and dtw().
 """
 
+import ctypes
+
 import numpy as np
 
 from tsdb.kernels.compiler.interrupts import Poller, spend
@@ -21,6 +23,7 @@ from tsdb.kernels.compiler.memory import (
     offset,
     pointer,
     struct,
+    struct_at,
 )
 from tsdb.kernels.compiler.vectors import at_most, load, maximum, minimum
 from tsdb.kernels.dtw.collector import Collector, offer
@@ -32,12 +35,24 @@ from tsdb.kernels.dtw.quantize_query import ENDLESS, LANES, Quantizer, focus, la
 from tsdb.kernels.normalize import normalize_in_place, read_doubles
 
 _REFOCUS = 0.75  # The share of the quantizer's threshold below which it is set again.
-_VALUES, _LENGTH, _ID, _START = range(4)
-_TICKET_BYTES = 32
-_FIRST_FINISH = 256
-_FREE = 12  # More than there can be stages.
-_SLOTS = _FREE * LANES
-_LIST = _SLOTS + 1
+_FIRST_FLUSH = 256
+# LB_Improved, and up to ten of DTW. Fewer than LANES candidates wait for each when `admit` is called.
+_STAGES = 11
+_SLOTS = _STAGES * LANES
+
+
+@struct
+class Ticket(Struct):
+    """What a waiting candidate is. It lies just before the candidate's slot."""
+
+    values: int  # The address of its raw values.
+    length: int
+    row: int
+    start: int
+
+
+_TICKET_BYTES = ctypes.sizeof(Ticket)
+_ticket_at = struct_at(Ticket)
 
 
 @struct
@@ -68,13 +83,14 @@ class Refiner(Struct):
     poller: Poller
     counters: Counters
     itemsize: int  # Of the candidates' raw values.
-    # Each waiting candidate has a slot, with its ticket just before. A list of slots' addresses is kept for
-    # each stage, and one of the free ones; each list starts with its count.
-    lists: Ints
-    pool: Bytes
+    pool: Bytes  # A slot for each waiting candidate. Slots are known by their addresses.
     idle_slot: int  # For lanes with no candidate.
-    admitted: int
-    next_finish: int
+    free: Ints
+    free_count: int
+    waiting: Ints  # For each stage, room for all the slots.
+    waiting_counts: Ints
+    admitted: int  # Since the last focus.
+    next_flush: int
     series: Doubles
     scratch: Doubles
     found: Doubles  # For windows: the distance of each that may be in the answer, by its start.
@@ -82,22 +98,19 @@ class Refiner(Struct):
 
 
 def new_refiner(size: int, longest: int, channels: int) -> Refiner:
-    lines = (_TICKET_BYTES + 2 * slot_items(size, longest, channels)) // CACHE_LINE + 1
-    pitch, refiner = (lines | 1) * CACHE_LINE, Refiner()  # Odd, to spread over the cache.
+    """For queries of up to `size` points, and candidates of up to `longest`."""
     sizes = size, longest, channels
     probe, quantizer, group = new_probe(*sizes), new_quantizer(*sizes), new_group(*sizes)
     group.point(probe=probe, quantizer=quantizer)
-    refiner.point(
-        probe=probe, quantizer=quantizer, group=group, poller=Poller(),
-        counters=Counters(),
+    refiner = Refiner(probe=probe, quantizer=quantizer, group=group, poller=Poller(), counters=Counters())
+    lines = (_TICKET_BYTES + 2 * slot_items(*sizes)) // CACHE_LINE + 1
+    pitch = (lines | 1) * CACHE_LINE  # Odd, to spread over the cache.
+    refiner.allocate(  # `_hand_on` writes one past the free slots, and to a stage past the last.
+        pool=(_SLOTS + 1) * pitch, free=_SLOTS + 1, waiting=(_STAGES + 1) * _SLOTS,
+        waiting_counts=_STAGES + 1, series=longest * channels, scratch=scratch_size(*sizes),
     )  # fmt: skip
-    refiner.allocate(
-        pool=(_SLOTS + 1) * pitch, lists=(_FREE + 1) * _LIST, series=longest * channels,
-        scratch=scratch_size(size, longest, channels),
-    )  # fmt: skip
-    refiner.idle_slot = address_of(refiner.pool) + _TICKET_BYTES
-    free = refiner.lists[_FREE * _LIST :]
-    free[0], free[1:] = _SLOTS, refiner.idle_slot + pitch * np.arange(_SLOTS, 0, -1)
+    refiner.idle_slot, refiner.free_count = address_of(refiner.pool) + _TICKET_BYTES, _SLOTS
+    refiner.free[:_SLOTS] = refiner.idle_slot + pitch * np.arange(_SLOTS, 0, -1)
     return refiner
 
 
@@ -106,12 +119,11 @@ def admit(refiner: Refiner, values: int, length: int, moments: Doubles, row: int
     """Take a candidate whose raw values are at an address. They must stay there until `finish`."""
     probe, quantizer, threshold = refiner.probe, refiner.quantizer, refiner.best.threshold
     if threshold < minimum(probe.focused * _REFOCUS, ENDLESS):
-        finish(refiner)
-        threshold, refiner.admitted, refiner.next_finish = refiner.best.threshold, 0, _FIRST_FINISH
+        finish(refiner)  # Those that wait are on the old scale.
+        threshold, refiner.admitted, refiner.next_flush = refiner.best.threshold, 0, _FIRST_FLUSH
         focus(quantizer, probe, threshold)
-    channels, fresh, free = probe.channels, refiner.lists, offset(refiner.lists, _FREE * _LIST)
-    slot = free[free[0]]
-    levels, ticket = pointer(slot, np.uint16), pointer(slot - _TICKET_BYTES, np.int64)
+    channels, slot = probe.channels, refiner.free[refiner.free_count - 1]
+    levels, ticket = pointer(slot, np.uint16), _ticket_at(slot - _TICKET_BYTES)
     refiner.counters.series_read += 1
     spend(refiner.poller, length * channels)
     if threshold < ENDLESS and not quantize_candidate(
@@ -119,46 +131,50 @@ def admit(refiner: Refiner, values: int, length: int, moments: Doubles, row: int
     ):
         refiner.counters.pruned_keogh += 1
         return
-    ticket[_VALUES], ticket[_LENGTH], ticket[_ID], ticket[_START] = values, length, row, start
-    if probe.rigid or threshold >= ENDLESS:
+    ticket.values, ticket.length, ticket.row, ticket.start = values, length, row, start
+    if probe.rigid or threshold >= ENDLESS:  # The stages could rule out nothing more.
         refiner.counters.dtw_computed += 1
         _measure(refiner, slot)
         return
+
     for j in range(length, probe.padded):
         for channel in range(channels):
             levels[j * channels + channel] = quantizer.levels[(probe.size - 1) * channels + channel]
-    free[0] -= 1
-    fresh[0] += 1
-    fresh[fresh[0]] = slot
-    if fresh[0] == LANES:
-        # Good matches wait long in the late stages for company, and the threshold waits on them.
+    refiner.free_count -= 1
+    refiner.waiting[refiner.waiting_counts[0]] = slot
+    refiner.waiting_counts[0] += 1
+    if refiner.waiting_counts[0] == LANES:
+        # Few reach the late stages, so those fill slowly, yet only a candidate that has left them can lower
+        # the threshold. So all stages are flushed now and then, ever more rarely as the threshold settles.
         refiner.admitted += LANES
-        hurry = refiner.admitted >= refiner.next_finish
-        refiner.next_finish += refiner.next_finish // 2 if hurry else 0
-        _work(refiner, 1 if hurry else LANES)
+        flush = refiner.admitted >= refiner.next_flush
+        if flush:
+            refiner.next_flush += refiner.next_flush // 2
+        _run_stages(refiner, 1 if flush else LANES)
 
 
 @routine(forceinline=True)
 def finish(refiner: Refiner) -> None:
-    _work(refiner, 1)
+    """Take every waiting candidate to the end."""
+    _run_stages(refiner, 1)
 
 
 @routine(apart=True)
-def _work(refiner: Refiner, least: int) -> None:
+def _run_stages(refiner: Refiner, least: int) -> None:
     """Run each stage while `least` candidates wait for it.
 
     Most die early but few vectors do, so DTW goes in stages, and survivors are gathered anew for each.
     """
-    probe, group, counters, sources = refiner.probe, refiner.group, refiner.counters, refiner.group.sources
-    free, strips = offset(refiner.lists, _FREE * _LIST), probe.padded // STRIP
-    stage = first = stop = 0
+    probe, group, counters, counts = refiner.probe, refiner.group, refiner.counters, refiner.waiting_counts
+    strips = probe.padded // STRIP
+    stage = first = stop = 0  # The stage warps the strips first..stop - 1.
     while first < strips:
-        waiting, onward = offset(refiner.lists, stage * _LIST), offset(refiner.lists, (stage + 1) * _LIST)
-        while waiting[0] >= least:
-            count = minimum(waiting[0], LANES)
-            waiting[0] -= count
+        while counts[stage] >= least:
+            count = minimum(counts[stage], LANES)
+            counts[stage] -= count
+            taken = offset(refiner.waiting, stage * _SLOTS + counts[stage])
             for lane in range(LANES):
-                sources[lane] = waiting[waiting[0] + 1 + lane] if lane < count else refiner.idle_slot
+                group.sources[lane] = taken[lane] if lane < count else refiner.idle_slot
             limit, alive = lane_limit(refiner.quantizer, probe, refiner.best.threshold), (1 << count) - 1
             if stage:
                 alive = warp_lanes(group, first, stop, limit, alive, refiner.poller)
@@ -169,19 +185,30 @@ def _work(refiner: Refiner, least: int) -> None:
             if stop == strips:
                 _confirm(refiner, alive)
                 alive = 0
-            freed, passed = free[0], onward[0]
-            for lane in range(count):
-                free[freed + 1] = onward[passed + 1] = sources[lane]
-                freed, passed = freed + (~alive >> lane & 1), passed + (alive >> lane & 1)
-            free[0], onward[0] = freed, passed
-        stage += 1
-        first, stop = stop, minimum(stop + maximum((stop * 4 + strips) // 16, 2), strips)
+            _hand_on(refiner, stage + 1, count, alive)
+        # Fewer die as DTW goes on, so a stage takes a sixteenth of the strips and a quarter of those done.
+        stage, first = stage + 1, stop
+        stop = (
+            minimum(stop + maximum((strips + 4 * stop) // 16, 2), strips) if stage < _STAGES - 1 else strips
+        )
+
+
+@routine(forceinline=True)
+def _hand_on(refiner: Refiner, stage: int, count: int, alive: int) -> None:
+    """Of the first `count` lanes, have those `alive` wait for `stage`, and free the others' slots."""
+    sources, free, onward = refiner.group.sources, refiner.free, offset(refiner.waiting, stage * _SLOTS)
+    freed, passed = refiner.free_count, refiner.waiting_counts[stage]
+    for lane in range(count):  # Written to both lists and counted in one, as a branch would be unpredictable.
+        free[freed] = onward[passed] = sources[lane]
+        passed += alive >> lane & 1
+        freed += ~alive >> lane & 1
+    refiner.free_count, refiner.waiting_counts[stage] = freed, passed
 
 
 @routine(forceinline=True)
 def _confirm(refiner: Refiner, wanted: int) -> None:
     """Measure warped lanes exactly, nearest first, for as long as their 16-bit costs allow."""
-    estimates = offset(refiner.group.cells, refiner.probe.size * LANES)
+    estimates = offset(refiner.group.cells, refiner.probe.size * LANES)  # The last cell of the matrix.
     costs = load(estimates, 0, LANES)
     while True:
         wanted &= at_most(costs, lane_limit(refiner.quantizer, refiner.probe, refiner.best.threshold))
@@ -197,22 +224,13 @@ def _confirm(refiner: Refiner, wanted: int) -> None:
 
 @routine(apart=True)
 def _measure(refiner: Refiner, slot: int) -> None:
-    ticket = pointer(slot - _TICKET_BYTES, np.int64)
-    probe, best, series, length = refiner.probe, refiner.best, refiner.series, ticket[_LENGTH]
-    channels, band = probe.channels, (probe.radius, probe.share, probe.slope)
-    read_doubles(ticket[_VALUES], refiner.itemsize, length * channels, series)
+    """Offer a candidate at its exact distance."""
+    ticket, probe, best = _ticket_at(slot - _TICKET_BYTES), refiner.probe, refiner.best
+    series, length, scratch, poller = refiner.series, ticket.length, refiner.scratch, refiner.poller
+    size, channels, band = probe.size, probe.channels, (probe.radius, probe.share, probe.slope)
+    read_doubles(ticket.values, refiner.itemsize, length * channels, series)
     normalize_in_place(series, length, channels, probe.mode, probe.tails)
-    distance = exact_dtw(
-        probe.query,
-        probe.size,
-        series,
-        length,
-        channels,
-        band,
-        best.threshold,
-        refiner.scratch,
-        refiner.poller,
-    )
-    spend(refiner.poller, 32 * (probe.size + length) * channels)
-    if offer(best, distance, ticket[_ID], ticket[_START]) and best.spacing:
-        refiner.found[ticket[_START] - refiner.found_from] = distance
+    distance = exact_dtw(probe.query, size, series, length, channels, band, best.threshold, scratch, poller)
+    spend(poller, 32 * (size + length) * channels)
+    if offer(best, distance, ticket.row, ticket.start) and best.spacing:
+        refiner.found[ticket.start - refiner.found_from] = distance

@@ -5,7 +5,12 @@ from typing import Any
 from tsdb.kernels.compiler.jit import kernel
 from tsdb.kernels.compiler.vectors import minimum
 
-_RULED_OUT, _SKIPPED, _OVERLAPPED, _TAKEN, CERTAIN = -3, -2, -1, 1, 2
+# A window's mark starts as 0. It is positive once the window is taken; a negative one can only fall.
+CERTAIN = 2  # Taken, whatever windows are still to come.
+_TAKEN = 1  # For now.
+_OVERLAPPED = -1  # By a window that is _TAKEN.
+_SKIPPED = -2  # The same, and its turn has passed. So it could yet come back and displace a worse one.
+_RULED_OUT = -3  # Overlapped by a window that is CERTAIN.
 
 
 @kernel

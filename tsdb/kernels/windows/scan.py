@@ -1,276 +1,257 @@
-"""Every window of a stretch of a recording as a candidate. Consecutive windows are lanes already.
+"""Every window of a stretch as a candidate: LB_PAA on its survey, then the refiner.
 
-Running sums give each window's moments and segment means in constant time. They lose precision where
-a window barely moves compared with the rest of its block, so such windows are measured directly.
+Consecutive windows are lanes already, so STEP of them are bounded at once.
 """
 
 import math
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from tsdb.kernels.compiler.interrupts import spend
 from tsdb.kernels.compiler.jit import kernel, routine
 from tsdb.kernels.compiler.memory import (
     Doubles,
-    Ints,
     Singles,
     Struct,
     address,
+    address_of,
     bit_count,
     local,
     lowest_bit,
     offset,
-    pointer,
     struct,
     struct_at,
 )
-from tsdb.kernels.compiler.vectors import (
-    at_most,
-    convert,
-    load,
-    maximum,
-    minimum,
-    multiply_add,
-    rows,
-    splat,
-    square_root,
-    store,
-)
+from tsdb.kernels.compiler.vectors import Vector, at_most, load, maximum, minimum, multiply_add, rows, splat
 from tsdb.kernels.dtw.collector import offer
 from tsdb.kernels.dtw.corners import least_way_out
-from tsdb.kernels.dtw.probe import STEP, aim, cutoff, set_query
+from tsdb.kernels.dtw.probe import ROUNDOFF, STEP, aim, cutoff, most_terms, set_query
 from tsdb.kernels.dtw.refine import Refiner, admit, finish, new_refiner
-from tsdb.kernels.normalize import NONE, SHARED, measure
+from tsdb.kernels.normalize import NONE, measure
+from tsdb.kernels.windows.survey import (
+    EVERY_LANE,
+    SEGMENTS,
+    TRUST,
+    Survey,
+    sums_error,
+    survey_at,
+    survey_block,
+)
 
-_TWIN = -2.0
-_ALL = (1 << STEP) - 1
-_SIDE = 4
-_CORNER_ITEMS = _SIDE * _SIDE * STEP
-_SEGMENTS = 64
-_LEAST_BLOCK = 1024
-_TRUST = 1e-3  # The least deviation, as a share of the block's reach, for which running sums will do.
+_RULED_OUT, _TWIN = -1.0, -2.0  # In place of a window's distance.
+_SIDE = 4  # Of a corner.
+_CORNER_CELLS = _SIDE * _SIDE * STEP
+_QUERY, _LOWER, _UPPER, _CORNER_ITEMS = (part * _SIDE for part in range(4))
+_LEAST_LIMIT = 1e-30  # Sums near float32's least, 1e-38, are rounded by more than a roundoff.
 
 
 @struct
 class Scanner(Struct):
+    """One thread's part in a search of windows. It can be aimed at one query after another."""
+
     refiner: Refiner
-    width: int
-    segments: int
-    margin: float
-    scale: float
+    size: int  # Of its queries.
+    margin: float  # What the survey's float32 can add to a bound.
+    scale: float  # Brings values that are not normalised near 1, so that float32 holds their squares.
     lower: Singles  # The envelope's mean on each segment of each channel.
     upper: Singles
-    ends: Singles  # The query, the lower and the upper envelope in each corner of each channel.
-    # For one block of windows, one array a channel, `pitch` apart:
-    block: int
-    pitch: int
-    sums: Doubles
-    squares: Doubles
-    points: Singles
-    boxes: Singles  # The mean of the `width` values from each position on.
-    gains: Singles  # With `shifts`, takes those means to the probe's frame.
+    corners: Singles  # For each corner of each channel: _QUERY, _LOWER and _UPPER, from the end inwards.
+    gains: Singles  # For each channel of the block in hand, in place of the survey's when the mode is NONE.
     shifts: Singles
-    means: Doubles
-    deviations: Doubles
-    trusted_bits: Ints  # A bit for each window whose sums are trusted.
-    reaches: Doubles
-    moments: Doubles
+    moments: Doubles  # Of the window in hand.
 
 
 _scanner_at = struct_at(Scanner)
 
 
 def new_scanner(size: int, channels: int) -> Scanner:
-    block = max(_LEAST_BLOCK, 2 * size // STEP * STEP)
-    pitch = block + size + 2 * STEP
-    scanner, planes = Scanner(block=block, pitch=pitch), pitch * channels
-    scanner.point(refiner=new_refiner(size, size, channels))
+    scanner = Scanner(refiner=new_refiner(size, size, channels), size=size)
     scanner.allocate(
-        lower=_SEGMENTS * channels, upper=_SEGMENTS * channels, ends=6 * _SIDE * channels, sums=pitch,
-        squares=pitch, points=planes, boxes=planes, gains=planes, shifts=planes, means=planes,
-        deviations=planes, trusted_bits=block // STEP, reaches=channels, moments=2 * channels,
+        lower=SEGMENTS * channels, upper=SEGMENTS * channels, corners=2 * _CORNER_ITEMS * channels,
+        gains=channels, shifts=channels, moments=2 * channels,
     )  # fmt: skip
     return scanner
 
 
+def aim_scanner(scanner: Scanner, query: NDArray[Any], survey: Survey) -> None:
+    """Prepare to scan `survey`, or any other of its size, channels and mode, for a query."""
+    probe = scanner.refiner.probe
+    if not query.shape == (scanner.size, probe.channels) == (survey.size, survey.channels):
+        raise ValueError(f"a query of {query.shape} does not fit this scanner and survey")
+    query = np.require(query, np.float64, ["C", "A"])
+    probe.mode, scanner.refiner.itemsize = survey.mode, query.itemsize
+    _aim(scanner.address, address_of(query), survey.address)
+
+
+def scan_windows(scanner: Scanner, survey: Survey, row: int, first: int, step: int) -> NDArray[np.float64]:
+    """Offer every `step`-th window of a stretch that starts at `first` in a row. `step` divides STEP.
+
+    Returns the distance of each window that may be in the answer, and a negative number for the others.
+    """
+    probe = scanner.refiner.probe
+    if (probe.size, probe.channels, probe.mode) != (survey.size, survey.channels, survey.mode):
+        raise ValueError("the scanner is not aimed at such a survey")
+    found = np.full(survey.windows, _RULED_OUT)
+    _scan(scanner.address, survey.address, row, first, step, found)
+    return found
+
+
 @kernel
-def aim_scanner(scanner_address: int, query: Any) -> None:
-    scanner = _scanner_at(scanner_address)
-    probe, size = scanner.refiner.probe, len(query)
-    set_query(probe, address(query), size)
+def _aim(scanner_address: int, query: int, survey_address: int) -> None:
+    scanner, survey = _scanner_at(scanner_address), survey_at(survey_address)
+    probe, size, channels, width = scanner.refiner.probe, survey.size, survey.channels, survey.width
+    set_query(probe, query, size)
     aim(probe, size, size)
-    scanner.scale = 1.0 / probe.reach if probe.mode == NONE and probe.reach > 1e-150 else 1.0
-    width = scanner.width = maximum((size + _SEGMENTS - 1) // _SEGMENTS, minimum((size + 31) // 32, 8))
-    scanner.segments = size // width
-    for channel in range(probe.channels):
-        for part in range(scanner.segments):
-            low = high = 0.0
-            for j in range(part * width, (part + 1) * width):
-                low += probe.lower[j * probe.channels + channel]
-                high += probe.upper[j * probe.channels + channel]
-            scanner.lower[channel * _SEGMENTS + part] = low / width * scanner.scale
-            scanner.upper[channel * _SEGMENTS + part] = high / width * scanner.scale
-        for corner in range(probe.corners):
-            for j in range(_SIDE):
-                ends = offset(scanner.ends, 3 * _SIDE * (2 * channel + corner) + j)
-                at = (size - 1 - j if corner else j) * probe.channels + channel
-                ends[0], ends[_SIDE] = probe.centred[at] * scanner.scale, probe.lower[at] * scanner.scale
-                ends[2 * _SIDE] = probe.upper[at] * scanner.scale
-    # What a trusted window can be off by: from the running sums, and more from float32 box means.
-    error = 2.0**-50 * scanner.pitch * scanner.pitch / size / _TRUST**2
-    extent = math.sqrt(2 * size * probe.channels) * (probe.reach + (probe.mode != NONE))
-    probe.absolute_margin += extent * error
-    probe.relative_margin += error
-    scanner.margin = extent * 2.0**-22 / _TRUST
-
-
-@routine(apart=True)
-def _survey(scanner: Scanner, values: Doubles, count: int) -> None:
-    """Find the moments and box means of the `count` windows that start at `values`."""
-    probe, sums, squares, trusted_bits = (
-        scanner.refiner.probe,
-        scanner.sums,
-        scanner.squares,
-        scanner.trusted_bits,
-    )
-    size, channels, width, pitch = probe.size, probe.channels, scanner.width, scanner.pitch
-    points, largest = count + size - 1, 0.0
+    scale = scanner.scale = 1.0 / probe.reach if probe.mode == NONE and probe.reach > 1e-150 else 1.0
     for channel in range(channels):
-        origin = probe.centre[channel] if probe.mode == NONE else values[channel]
-        reach = 1e-300
-        for at in range(points):
-            value = sums[at + 1] = values[at * channels + channel] - origin
-            reach = maximum(reach, abs(value))
-        scanner.reaches[channel], shrink, largest = reach, 1.0 / reach, maximum(largest, reach)
-        plane, singles = channel * pitch, offset(scanner.points, channel * pitch)
-        total = square = sums[0] = squares[0] = 0.0
-        for at in range(points):
-            value = singles[at] = sums[at + 1] * shrink
-            total += value
-            square += value * value
-            sums[at + 1], squares[at + 1] = total, square
-        for at in range(0, points + 1 - width, STEP):
-            box = (load(sums, at + width, STEP) - load(sums, at, STEP)) * (1.0 / width)
-            store(scanner.boxes, plane + at, convert(box, np.float32))
-        for at in range(0, count, STEP):
-            mean = (load(sums, at + size, STEP) - load(sums, at, STEP)) * (1.0 / size)
-            variance = (load(squares, at + size, STEP) - load(squares, at, STEP)) * (1.0 / size) - mean * mean
-            store(scanner.means, plane + at, mean)
-            store(scanner.deviations, plane + at, square_root(maximum(variance, 0.0)) * reach)
+        for segment in range(survey.segments):
+            low = high = 0.0
+            for j in range(segment * width, (segment + 1) * width):
+                low += probe.lower[j * channels + channel]
+                high += probe.upper[j * channels + channel]
+            scanner.lower[channel * SEGMENTS + segment] = low / width * scale
+            scanner.upper[channel * SEGMENTS + segment] = high / width * scale
+        for at_end in range(probe.corners):
+            corner = offset(scanner.corners, (2 * channel + at_end) * _CORNER_ITEMS)
+            for j in range(_SIDE):
+                at = (size - 1 - j if at_end else j) * channels + channel
+                corner[_QUERY + j] = probe.centred[at] * scale
+                corner[_LOWER + j], corner[_UPPER + j] = probe.lower[at] * scale, probe.upper[at] * scale
 
-    for at in range(0, count, STEP):
-        pooled, trusted = splat(0.0, STEP), _ALL
-        for channel in range(channels if probe.mode == SHARED else 0):
-            share = load(scanner.deviations, channel * pitch + at, STEP) / largest
-            pooled = multiply_add(share, share, pooled)
-        for channel in range(channels):
-            reach, place = scanner.reaches[channel], channel * pitch + at
-            if probe.mode == SHARED:
-                store(scanner.deviations, place, square_root(pooled / channels) * largest)
-            if probe.mode == NONE:
-                gain, shift = splat(reach * scanner.scale, STEP), splat(0.0, STEP)
-                trusted &= _ALL if reach * _TRUST <= probe.reach else 0
-            else:
-                gain = reach / maximum(load(scanner.deviations, place, STEP), 1e-300)
-                shift = 0.0 - load(scanner.means, place, STEP) * gain
-                trusted &= at_most(gain, 1 / _TRUST)
-            store(scanner.gains, place, convert(gain, np.float32))
-            store(scanner.shifts, place, convert(shift, np.float32))
-        trusted_bits[at // STEP] = trusted
+    # Moments that are off by a share of the deviation move a normalised value z by that share of |z| + 1.
+    # Near the query |z| is at most its reach, and farther off the error is relative. The refiner is given
+    # these moments too, so the probe's own margins grow.
+    extent = math.sqrt(most_terms(probe)) * (probe.reach + (probe.mode != NONE))
+    probe.absolute_margin += extent * sums_error(survey)
+    probe.relative_margin += sums_error(survey)
+    # point * gain + shift rounds all three and the product. Where trusted, none counts for over 1 / TRUST.
+    scanner.margin = extent * 4 * ROUNDOFF / TRUST
 
 
 @routine(forceinline=True)
-def _pass_paa(scanner: Scanner, start: int, limit: float) -> int:
-    """Which of the STEP windows from `start` on pass LB_PAA and their corners, if their sums are trusted."""
-    probe, pitch, width = scanner.refiner.probe, scanner.pitch, scanner.width
-    bound, channels = splat(np.float32(0), STEP), probe.channels
+def _frame_block(scanner: Scanner, survey: Survey, plane: int) -> int:
+    """Set the gains and shifts of a block that is not normalised. Returns its trusted lanes: all or none."""
+    probe, trusted = scanner.refiner.probe, EVERY_LANE
+    for channel in range(survey.channels):
+        reach, apart = (
+            survey.reaches[plane + channel],
+            survey.origins[plane + channel] - probe.centre[channel],
+        )
+        scanner.gains[channel], scanner.shifts[channel] = reach * scanner.scale, apart * scanner.scale
+        if (reach + abs(apart)) * TRUST > probe.reach:
+            trusted = 0
+    return trusted
+
+
+@routine(forceinline=True)
+def _frame(scanner: Scanner, survey: Survey, channel: int, at: int) -> tuple[Vector, Vector]:
+    """The gains and shifts that take the survey's points to the query's scale."""
+    if survey.mode == NONE:
+        return splat(scanner.gains[channel], STEP), splat(scanner.shifts[channel], STEP)
+    return load(survey.gains, at, STEP), load(survey.shifts, at, STEP)
+
+
+@routine(forceinline=True)
+def _pass_paa(scanner: Scanner, survey: Survey, start: int, limit: float) -> int:
+    """Which of the STEP windows from the survey's item `start` pass LB_PAA and their corners, if trusted."""
+    size, channels, pitch, width = survey.size, survey.channels, survey.pitch, survey.width
+    bound = splat(np.float32(0), STEP)
     for channel in range(channels):
-        at = channel * pitch + start
-        gain, shift = load(scanner.gains, at, STEP), load(scanner.shifts, at, STEP)
-        lower, upper = offset(scanner.lower, channel * _SEGMENTS), offset(scanner.upper, channel * _SEGMENTS)
-        for part in range(scanner.segments):
-            mean = multiply_add(load(scanner.boxes, at + part * width, STEP), gain, shift)
-            gap = mean - minimum(maximum(mean, lower[part]), upper[part])
+        at = start + channel * pitch
+        gain, shift = _frame(scanner, survey, channel, at)
+        lower, upper = offset(scanner.lower, channel * SEGMENTS), offset(scanner.upper, channel * SEGMENTS)
+        for segment in range(survey.segments):
+            mean = multiply_add(load(survey.segment_means, at + segment * width, STEP), gain, shift)
+            gap = mean - minimum(maximum(mean, lower[segment]), upper[segment])
             bound = multiply_add(gap, gap, bound)
     bound *= width
 
-    cells = rows(local(_CORNER_ITEMS, np.float32), 0, STEP)
-    for corner in range(probe.corners * channels):
+    cells = rows(local(_CORNER_CELLS, np.float32), 0, STEP)
+    for number in range(scanner.refiner.probe.corners * channels):  # Equal lengths have both corners or none.
         if not at_most(bound, limit):
             break
-        at_end, channel = corner & 1, corner >> 1
-        at, ends = channel * pitch + start, offset(scanner.ends, 3 * _SIDE * corner)
-        gain, shift = load(scanner.gains, at, STEP), load(scanner.shifts, at, STEP)
+        channel, at_end = number >> 1, number & 1
+        at, corner = start + channel * pitch, offset(scanner.corners, number * _CORNER_ITEMS)
+        gain, shift = _frame(scanner, survey, channel, at)
         for j in range(_SIDE):
-            value = multiply_add(
-                load(scanner.points, at + (probe.size - 1 - j if at_end else j), STEP), gain, shift
-            )
-            inside = minimum(maximum(value, ends[_SIDE + j]), ends[2 * _SIDE + j])
-            for i in range(_SIDE):  # (value - q)² - (value - inside)², with no digits lost.
-                cells[j * _SIDE + i] = maximum((inside - ends[i]) * ((value - ends[i]) + (value - inside)), 0)
+            value = multiply_add(load(survey.points, at + (size - 1 - j if at_end else j), STEP), gain, shift)
+            inside = minimum(maximum(value, corner[_LOWER + j]), corner[_UPPER + j])
+            for i in range(_SIDE):  # (value - point)² - (value - inside)², with no digits lost.
+                point = corner[_QUERY + i]
+                cells[j * _SIDE + i] = maximum((inside - point) * ((value - point) + (value - inside)), 0)
         bound += least_way_out(cells, _SIDE)
     return at_most(bound, limit)
 
 
 @routine(forceinline=True)
-def _is_still(values: Doubles, count: int, channels: int, known: int) -> bool:
-    """Whether `count` points equal the point before them, given that the first `known` do."""
-    for at in range(count * channels - 1, known * channels - 1, -1):
+def _is_twin(survey: Survey, position: int, last_twin: int) -> bool:
+    """Whether a window and the one before it are the same, being flat. In a flat stretch all would tie."""
+    values, channels, stop = survey.values, survey.channels, position + survey.size
+    unknown = maximum(position, last_twin + survey.size)  # Points before this are known to be flat.
+    for at in range(stop * channels - 1, unknown * channels - 1, -1):
         if values[at] != values[at - channels]:
             return False
     return True
 
 
-@kernel
-def search_windows(scanner_address: int, stretch: int, row: int, first: int, step: int, found: Any) -> None:
-    """Offer every `step`-th window of the float64 stretch at an address, which starts at `first` in a row.
+@routine(forceinline=True)
+def _copy_moments(survey: Survey, plane: int, at: int, window: Doubles, moments: Doubles) -> None:
+    """The moments of a block's window number `at`, as `measure` would give them."""
+    for channel in range(survey.channels):
+        own, item = plane + channel, (plane + channel) * survey.pitch + at
+        moments[2 * channel] = survey.means[item] * survey.reaches[own] - (
+            window[channel] - survey.origins[own]
+        )
+        moments[2 * channel + 1] = survey.deviations[item]
 
-    `found` has an item for each window, and gets the distance of each that may be in the answer.
-    """
-    scanner = _scanner_at(scanner_address)
-    refiner, moments = scanner.refiner, scanner.moments
+
+@kernel
+def _scan(scanner_address: int, survey_address: int, row: int, first: int, step: int, found: Any) -> None:
+    scanner, survey = _scanner_at(scanner_address), survey_at(survey_address)
+    refiner, moments, size, channels = scanner.refiner, scanner.moments, survey.size, survey.channels
     probe, counters, best = refiner.probe, refiner.counters, refiner.best
-    size, channels = probe.size, probe.channels
     refiner.found, refiner.found_from = offset(found, 0), first
     chosen, last_twin = 0, -size
     for lane in range(0, STEP, step):
         chosen |= 1 << lane
-    for block in range(0, len(found), scanner.block):
-        count = minimum(scanner.block, len(found) - block)
-        values = offset(pointer(stretch, np.float64), block * channels)
-        _survey(scanner, values, count)
+    for block_start in range(0, survey.windows, survey.block):
+        count = minimum(survey.block, survey.windows - block_start)
+        place = block_start // survey.block if survey.kept else 0
+        if not survey.kept:
+            survey_block(survey, block_start, place)
         spend(refiner.poller, 16 * (count + size) * channels)
+        plane = place * channels
+        trusted = _frame_block(scanner, survey, plane) if survey.mode == NONE else 0
         for start in range(0, count, STEP):
-            present = chosen & ((1 << minimum(count - start, STEP)) - 1)
-            trusted = scanner.trusted_bits[start // STEP]
+            if survey.mode != NONE:
+                trusted = survey.trusted[(place * survey.block + start) // STEP]
             limit = cutoff(probe, best.threshold + scanner.margin) * scanner.scale * scanner.scale
-            wanted = present & (~trusted | _pass_paa(scanner, start, maximum(limit, 1e-30)))
-            counters.pruned_paa += bit_count(present) - bit_count(wanted) if step == 1 else 0
+            passed = _pass_paa(scanner, survey, plane * survey.pitch + start, maximum(limit, _LEAST_LIMIT))
+            present = chosen & ((1 << minimum(count - start, STEP)) - 1)
+            wanted = present & (passed | ~trusted)
+            if step == 1:  # A sparse sweep's windows are counted when they come round again.
+                counters.pruned_paa += bit_count(present & ~wanted)
             while wanted:
                 lane = lowest_bit(wanted)
                 wanted &= wanted - 1
-                at = start + lane
-                window, position = offset(values, at * channels), block + at
-                # In a flat stretch each window is its predecessor's twin, and all would tie.
-                if position and _is_still(window, size, channels, maximum(size - position + last_twin, 0)):
+                position = block_start + start + lane
+                if position and _is_twin(survey, position, last_twin):
                     found[position], last_twin = _TWIN, position
                     counters.series_read += 1
                     continue
-                if probe.mode != NONE and not trusted >> lane & 1:
-                    measure(window, size, channels, probe.mode, moments)
-                else:
-                    for channel in range(channels):
-                        place = channel * scanner.pitch + at
-                        mean = scanner.means[place] * scanner.reaches[channel]
-                        moments[2 * channel] = mean - (window[channel] - values[channel])
-                        moments[2 * channel + 1] = maximum(scanner.deviations[place], 1e-300)
+                window = offset(survey.values, position * channels)
+                if survey.mode != NONE and trusted >> lane & 1:
+                    _copy_moments(survey, plane, start + lane, window, moments)
+                elif survey.mode != NONE:
+                    measure(window, size, channels, survey.mode, moments)
                 admit(refiner, address(window), size, moments, row, first + position)
     finish(refiner)
-    for position in range(1, last_twin + 1):
+
+    for position in range(1, last_twin + 1):  # Now that distances are known, each twin takes its elder's.
         if found[position] == _TWIN:
             distance = found[position - 1]
-            found[position] = (
-                distance if distance >= 0 and offer(best, distance, row, first + position) else -1.0
-            )
+            wanted_too = distance >= 0 and offer(best, distance, row, first + position)
+            found[position] = distance if wanted_too else _RULED_OUT
             spend(refiner.poller, best.count)

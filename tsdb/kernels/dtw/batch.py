@@ -1,0 +1,65 @@
+"""The refiner on series that are in an array and in no collection."""
+
+import math
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tsdb.bands import Band
+from tsdb.kernels.compiler.jit import kernel
+from tsdb.kernels.compiler.memory import Callback, address_of, offset, struct_at
+from tsdb.kernels.dtw.collector import new_collector
+from tsdb.kernels.dtw.probe import aim, set_query
+from tsdb.kernels.dtw.refine import Refiner, admit, finish, new_refiner
+from tsdb.kernels.normalize import NONE, measure, read_doubles
+
+_refiner_at = struct_at(Refiner)
+
+
+class BatchRefiner:
+    """One thread's working memory for queries of up to `size` points and series of up to `longest`."""
+
+    def __init__(self, size: int, longest: int, channels: int, band: Band, mode: int, poll: Callback) -> None:
+        self._size, self._longest, self._band = size, longest, band
+        self._moments = np.empty(2 * channels)
+        self.refiner = new_refiner(size, longest, channels)
+        self.refiner.probe.point(mode=mode, **band._asdict())
+        self.refiner.poller.poll = poll
+
+    def nearest(
+        self, query: NDArray[Any], batch: NDArray[Any], k: int, max_distance: float = math.inf
+    ) -> tuple[NDArray[np.int64], NDArray[np.float64]]:
+        """The best `k` rows of a (rows, length, channels) batch and their distances, nearest first.
+
+        After an interrupt, candidates may still be waiting, so make a new `BatchRefiner`.
+        """
+        refiner, (size, channels), (count, length, _) = self.refiner, query.shape, batch.shape
+        fits = 0 < size <= self._size and 0 < length <= self._longest
+        if not (fits and channels == batch.shape[2] == refiner.probe.channels):
+            raise ValueError(f"a query of {query.shape} and a batch of {batch.shape} do not fit this refiner")
+        self._band.check_lengths(size, length)
+        query = np.require(query, np.float64, ["C", "A"])
+        batch = np.require(batch, np.float32 if batch.dtype == np.float32 else np.float64, ["C", "A"])
+        best = refiner.best = new_collector(min(k, count), max_distance)
+        refiner.itemsize = batch.itemsize
+        _refine(refiner.address, address_of(query), size, address_of(batch), count, length, self._moments)
+        order = np.lexsort((best.ids[: best.count], best.distances[: best.count]))
+        return best.ids[order], best.distances[order]
+
+
+@kernel
+def _refine(
+    refiner_address: int, query: int, size: int, batch: int, count: int, length: int, moments: Any
+) -> None:
+    refiner = _refiner_at(refiner_address)
+    probe, items = refiner.probe, length * refiner.probe.channels
+    set_query(probe, query, size)
+    aim(probe, length, length)
+    for row in range(count):
+        values = batch + row * items * refiner.itemsize
+        if probe.mode != NONE:
+            read_doubles(values, refiner.itemsize, items, refiner.series)
+            measure(refiner.series, length, probe.channels, probe.mode, offset(moments, 0))
+        admit(refiner, values, length, offset(moments, 0), row, 0)
+    finish(refiner)
