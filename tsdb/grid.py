@@ -32,7 +32,7 @@ class Piece(NamedTuple):
     continues: bool  # These values follow the previous piece's with no gap.
 
 
-class Conflict(DataError):
+class ConflictingReadings(DataError):
     """One time has two different readings."""
 
     def __init__(self, time: int, first: Series, second: Series) -> None:
@@ -94,7 +94,7 @@ class Grid:
             return times[starts], _means(values, starts)
         if self._repeats == "error":
             for at in np.flatnonzero(repeated & (values[1:] != values[:-1]).any(axis=1))[:1]:
-                raise Conflict(int(times[at]), values[at], values[at + 1])
+                raise ConflictingReadings(int(times[at]), values[at], values[at + 1])
         return times[starts], values[np.r_[starts[1:], len(times)] - 1 if self._repeats == "last" else starts]
 
     def _points(self, times: Times, values: Series, closed: bool) -> Series:

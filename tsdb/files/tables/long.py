@@ -15,7 +15,7 @@ from tsdb.files.parsing.numbers import not_a_number
 from tsdb.files.parsing.table import FileRow, Table
 from tsdb.files.source import NewRows
 from tsdb.files.tables.recordings import Readings, recordings
-from tsdb.grid import Conflict
+from tsdb.grid import ConflictingReadings
 from tsdb.series import MAX_MAGNITUDE
 from tsdb.sqltext import quote_text
 from tsdb.times import LATEST, MICROSECONDS
@@ -27,7 +27,7 @@ def read_long(file: Table) -> Iterator[NewRows]:
     source, table = file.source, _LongTable(file)
     try:
         yield from recordings(source, table.readings(), table.key_names, timed=bool(source.options.time))
-    except Conflict as conflict:
+    except ConflictingReadings as conflict:
         rows = table.find_readings(table.current_key, conflict.time, 2)
         hint = "" if table.keys else ", or --by if the file has several series"
         raise source.error(

@@ -41,7 +41,7 @@ class Near(NamedTuple):
     weights: Floats
 
 
-class Summary(NamedTuple):
+class RowMoments(NamedTuple):
     """All that ABOF needs to know about rows that are not set apart."""
 
     weight: Floats
@@ -102,26 +102,26 @@ def _weigh(
     return shares, weight, mean, Pairs(weight**2 * self_share, self_mean, self_variance)
 
 
-def summarize(points: Floats, rows: Rows, squares: Floats, weighted: bool) -> Summary:
+def summarize(points: Floats, rows: Rows, squares: Floats, weighted: bool) -> RowMoments:
     """Sum up the rows with positive `squares`, which are overwritten."""
     shares, weight, mean, selves = _weigh(points, rows, squares, weighted)
     size = rows.dimensions + -rows.dimensions % GROUP
     covariance = np.zeros((len(points), size, size))
     add_covariances(points, rows.tiles, squares, shares, mean, aligned_zeros((size, TILE)), covariance)
-    return Summary(weight, mean, covariance[:, : rows.dimensions, : rows.dimensions], selves)
+    return RowMoments(weight, mean, covariance[:, : rows.dimensions, : rows.dimensions], selves)
 
 
-def merged(one: Summary, other: Summary) -> Summary:
+def merged(one: RowMoments, other: RowMoments) -> RowMoments:
     weight = one.weight + other.weight
     first, second = (part.weight / np.where(weight, weight, 1) for part in (one, other))
     shift = other.mean - one.mean
     covariance = first[..., None] * one.covariance + second[..., None] * other.covariance
     covariance += (first * shift)[:, :, None] * (second * shift)[:, None, :]
     mean = first * one.mean + second * other.mean
-    return Summary(weight, mean, covariance, pooled(one.selves, other.selves))
+    return RowMoments(weight, mean, covariance, pooled(one.selves, other.selves))
 
 
-def combine(near: Near, rest: Summary) -> tuple[Floats, Indices]:
+def combine(near: Near, rest: RowMoments) -> tuple[Floats, Indices]:
     """The scores, and which of them rounding may have spoilt."""
     mean, covariance, selves = rest.mean, rest.covariance, rest.selves
     directions = np.concatenate([mean[:, None], near.images], axis=1)

@@ -7,11 +7,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from tsdb.mining.outliers import moments
-from tsdb.mining.outliers.moments import SET_APART, Summary, quietly
+from tsdb.mining.outliers.moments import SET_APART, RowMoments, quietly
 from tsdb.mining.outliers.rows import Floats, Indices, Rows
 from tsdb.runner import Runner
 
-Part = tuple[Floats, Summary | None]  # The nearest rows in order, and a summary of the others if wanted.
+Part = tuple[Floats, RowMoments | None]  # The nearest rows in order, and a summary of the others if wanted.
 
 
 @dataclass(frozen=True)
@@ -76,7 +76,7 @@ class Reference:
 
 
 @quietly
-def _score(point: Floats, near: Floats, rest: Summary | None, weighted: bool) -> tuple[Floats, Indices]:
+def _score(point: Floats, near: Floats, rest: RowMoments | None, weighted: bool) -> tuple[Floats, Indices]:
     everything = np.arange(len(near))[None]
     if rest is None:
         return moments.scores_among(point, near, everything, weighted), np.empty(0, np.int64)
