@@ -206,13 +206,13 @@ class Connection:
         self, exiting: Callable[[], bool] = sys.is_finalizing, pid: Callable[[], int] = os.getpid
     ) -> None:
         """At exit, modules may have been emptied already: hence the defaults, and the least that will do."""
-        guard = vars(self).get("_guard")  # There is none if opening failed.
+        guard = self.__dict__.get("_guard")  # There is none if opening failed.
         if guard is None or guard.closed or guard.pid != pid():
             return
         if exiting():
-            self._guard.db.close(True)
+            guard.db.close(True)
         else:
-            self.close()
+            guard.close()
 
     def _write(self, method: Callable[..., Result], *arguments: Any) -> Result:
         self._guard.begin("IMMEDIATE")  # It reads first, and would then not wait for the write lock.

@@ -3,15 +3,14 @@
 from collections.abc import Callable, Iterable
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 from pyspark.sql import Column, DataFrame, functions, types
 
 from tsdb.errors import DataError, ProgrammingError
+from tsdb.mining.population import Ids
 from tsdb.series import as_floats, as_series
 
-Ids = NDArray[np.int64]
 Batches = Iterable[pa.RecordBatch]
 
 

@@ -48,8 +48,9 @@ class OpenModels:
         for entry in models.entries(db):
             facts, shapes = json.loads(entry.facts), models.array_shapes(db, entry.key)
             settings = facts.pop("options") | facts
-            for array, axes in KINDS[entry.kind].axes.items() if entry.kind in KINDS else ():
-                settings.update(zip(axes, shapes[array]))
+            if kind := KINDS.get(entry.kind):  # A later version may have stored another.
+                for array, axes in kind.axes.items():
+                    settings.update(zip(axes, shapes[array]))
             collection = self.session.store.collection_by_key(entry.collection).name
             head = entry.name, entry.kind, collection, models.stored_bytes(db, entry.key)
             rows.append((*head, *map(settings.get, _FACTS.split(", ")), json.dumps(settings)))
