@@ -25,7 +25,7 @@ from tsdb.kernels.compiler.vectors import (
 
 TILE = 224  # At a power of two, a tile's dimensions would compete for the same cache sets.
 GROUP = 3  # `add_covariances` works on this many dimensions at once.
-_WIDE, _NARROW = 4 * DOUBLE_LANES, DOUBLE_LANES
+_WIDE, _NARROW = 4 * DOUBLE_LANES, DOUBLE_LANES  # Both divide TILE.
 
 
 @kernel
@@ -83,8 +83,8 @@ def weigh(squares: Any, weighted: bool, shares: Any, totals: Any) -> None:
         for at in range(0, size, _NARROW):
             deviation = (load(inverses, at, _NARROW) - mean) * load(own, at, _NARROW)
             spread += deviation * deviation
-        totals[point, 0], totals[point, 1] = total, self_share
-        totals[point, 2], totals[point, 3] = mean, lane_sum(spread) / self_share
+        for column, value in enumerate((total, self_share, mean, lane_sum(spread) / self_share)):
+            totals[point, column] = value
 
 
 @kernel
@@ -184,25 +184,23 @@ def add_partner_means(points: Any, tiles: Any, inverses: Any, shares: Any, means
                 weights += weight
                 values += weight * average
                 squares += weight * average * average
-            sums[point, 0] += lane_sum(weights)
-            sums[point, 1] += lane_sum(values)
-            sums[point, 2] += lane_sum(squares)
+            _add_sums(sums[point], 0, (weights, values, squares))
 
 
 @kernel
 def fill_distance_terms(
-    squares: Any, indices: Any, nearest: Any, weighted: bool, terms: Any, sums: Any
+    squares: Any, indices: Any, nearest: Any, weighted: bool, terms: Any, sums: Any, sums_apart: Any
 ) -> None:
     """Prepare the rows `indices` of a whole matrix of squared distances D for its closed form.
 
     `nearest` holds each one's two nearest rows. The first is set apart, and the second's D is the unit.
     Over the other rows, with weights w, `terms` gets B = w / D and A = w / D². `sums` gets the sums of
-    w, B, A, w², wB and wA; then of the weights, values and squared values of the pairs with the nearest.
+    w, B, A, w², wB and wA, and `sums_apart` of the weights, values and squared values of the nearest's pairs.
     """
     for point in range(len(indices)):
-        own, apart = squares[indices[point]], nearest[point, 0]
-        from_apart = squares[apart]
-        scale = 1.0 / own[nearest[point, 1]]
+        apart, second = nearest[point, 0], nearest[point, 1]
+        own, from_apart = squares[indices[point]], squares[apart]
+        scale = 1.0 / own[second]
         closeness = 1.0 / (own[apart] * scale)
         w = b = a = ww = wb = wa = values = squared = zero = splat(0.0, _NARROW)
         for at in range(0, len(own), _NARROW):
@@ -220,11 +218,10 @@ def fill_distance_terms(
             values += once * value
             squared += twice * value * value
         both_orders = 2.0 * (math.sqrt(closeness) if weighted else 1.0)
-        out = sums[point]
-        out[0], out[1], out[2] = lane_sum(w), lane_sum(b), lane_sum(a)
-        out[3], out[4], out[5] = lane_sum(ww), lane_sum(wb), lane_sum(wa)
-        out[6], out[7] = both_orders * out[0], both_orders * lane_sum(values)
-        out[8] = both_orders * lane_sum(squared)
+        for column, total in enumerate((w, b, a, ww, wb, wa)):
+            sums[point, column] = lane_sum(total)
+        for column, total in enumerate((w, values, squared)):
+            sums_apart[point, column] = both_orders * lane_sum(total)
 
 
 @kernel
@@ -242,6 +239,5 @@ def add_deviations(squares: Any, own: Any, inverses: Any, shares: Any, centre: f
             weights += weight
             values += weight * deviation
             squared += weight * deviation * deviation
-        sums[0] += shares[row] * lane_sum(weights)
-        sums[1] += shares[row] * lane_sum(values)
-        sums[2] += shares[row] * lane_sum(squared)
+        for column, total in enumerate((weights, values, squared)):
+            sums[column] += shares[row] * lane_sum(total)

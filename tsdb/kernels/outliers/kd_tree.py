@@ -15,6 +15,8 @@ from tsdb.kernels.compiler.vectors import Vector, at_most, lane, load, maximum, 
 
 LEAF = 64
 _STRIDE = 8  # Dimensions between two attempts to abandon a leaf.
+_DEEPEST = 64  # Branches halve, and the stack holds one for each halving: enough for any int64 of leaves.
+_SELECTED_AT_ONCE = 16
 
 
 @routine
@@ -49,8 +51,8 @@ def select_nearest(squares: Any, best_squares: Any, best_rows: Any) -> None:
     """The least positive entries in each line of `squares`, whose length is a multiple of 16."""
     for point in range(len(squares)):
         line, best = squares[point], best_squares[point]
-        for start in range(0, len(line), 16):
-            close = at_most(load(line, start, 16), best[-1])
+        for start in range(0, len(line), _SELECTED_AT_ONCE):
+            close = at_most(load(line, start, _SELECTED_AT_ONCE), best[-1])
             while close:
                 row = start + lowest_bit(close)
                 close &= close - 1
@@ -62,9 +64,10 @@ def select_nearest(squares: Any, best_squares: Any, best_rows: Any) -> None:
 def _reaching(queries: Any, box: Any, limits: Any) -> int:
     """A bit for each query in a leaf that is within its limit of a box."""
     total = zero = splat(np.float32(0), LEAF)
+    lows, highs = box[0], box[1]
     for dimension in range(box.shape[1]):
         values = load(queries, dimension * LEAF, LEAF)
-        gap = maximum(maximum(box[0, dimension] - values, values - box[1, dimension]), zero)
+        gap = maximum(maximum(lows[dimension] - values, values - highs[dimension]), zero)
         total = multiply_add(gap, gap, total)
     return at_most(total, load(limits, 0, LEAF))
 
@@ -92,8 +95,9 @@ def search_leaf(home: int, points: Any, tree: Any, limits: Any, best_squares: An
     """
     leaves, members, boxes, slack, scale = tree
     queries, count = leaves[home], len(leaves)
-    widening = 1.0 + 2e-7 * (len(queries) + 8)  # Rounding in a float32 sum.
-    starts, stops = local(64, np.int64), local(64, np.int64)  # A stack of branches.
+    # A float32 sum of squares is rounded by 6e-8 for each dimension, and thrice within a term.
+    margin = 1.0 + 2e-7 * (len(queries) + 8)
+    starts, stops = local(_DEEPEST, np.int64), local(_DEEPEST, np.int64)  # A stack of branches.
     starts[0], stops[0] = 0, count
     depth = 1
     while depth:
@@ -120,7 +124,7 @@ def search_leaf(home: int, points: Any, tree: Any, limits: Any, best_squares: An
                     square = _squared_distance(points[own], points[row])
                     _offer(best_squares[query], best_rows[query], square, row)
                     reach = math.sqrt(best_squares[query, -1]) * scale + slack[home, query]
-                    limits[query] = reach * reach * widening
+                    limits[query] = reach * reach * margin
 
 
 @kernel

@@ -29,6 +29,8 @@ def member_sums(
     Terms are rounded to a grid on which `population` of them add exactly, so in any order.
     """
     sums = np.zeros(probes.shape)
+    # Terms are at most 1, so sums stay under P = 2**bits. Adding 3P puts a term between 2P and 4P, where
+    # float64 has steps of P * 2**-51; and it holds every multiple of that step up to 4P exactly.
     rounder = 3.0 * 2.0 ** population.bit_length()
     scratch = np.zeros(-(-series.shape[1] // WIDTH) * WIDTH)
     _add_members(series, clusters, shifts, probes, np.eye(WIDTH)[-1], rounder, scratch, sums)
@@ -37,15 +39,9 @@ def member_sums(
 
 @kernel
 def _add_members(
-    series: Any,
-    clusters: Any,
-    shifts: Any,
-    probes: Any,
-    last_lane: Any,
-    rounder: float,
-    member: Any,
+    series: Any, clusters: Any, shifts: Any, probes: Any, last_lane: Any, rounder: float, member: Any,
     sums: Any,
-) -> None:
+) -> None:  # fmt: skip
     count, length, channels = series.shape
     chunks = rows(member, 0, WIDTH)  # It is padded with zeros to whole vectors.
     for row in range(count):

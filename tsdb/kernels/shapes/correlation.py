@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tsdb.kernels.compiler.jit import kernel, routine
+from tsdb.kernels.compiler.memory import CACHE_LINE, address_of
 from tsdb.kernels.compiler.vectors import (
     DOUBLE_LANES,
     Vector,
@@ -31,7 +32,7 @@ TIE = 1e-13  # Correlations this close differ by rounding alone.
 # A vector fills one register: any wider, and a butterfly would spill. The results are the same.
 _WIDE, _NARROW = (0,) * DOUBLE_LANES, (0,)
 _LONG = 2**15  # From this many points on, idle lanes would cost real memory.
-_MILD_GAMMA = 600.0  # Up to here, no sum of exp(gamma * correlation) overflows.
+_MILD_GAMMA = 600.0  # Up to here, no sum of exp(gamma * correlation) overflows: that takes e**109 lags.
 _ROUNDER = 1.5 * 2**52 + 1023  # Added to x, leaves the exponent field of 2^round(x) in the low bits.
 _EXP2 = tuple(  # 2^x on [-1/2, 1/2] to 1e-15, highest power first.
     np.polynomial.Chebyshev.interpolate(np.exp2, 10, [-0.5, 0.5])
@@ -82,8 +83,8 @@ def _plan(series: Floats) -> tuple[Any, ...]:
     rows, length, channels = series.shape
     size = transform_size(length)
     lanes = _NARROW if size * channels >= _LONG * min(max(rows, 1), len(_WIDE)) else _WIDE
-    scratch = np.empty(((channels + 1) * 2 * size + size // 2) * len(lanes) + 8)
-    return length, channels, size, twiddles(size), scratch[-scratch.ctypes.data % 64 // 8 :], lanes
+    scratch = np.empty(((channels + 1) * 2 * size + size // 2) * len(lanes) + CACHE_LINE // 8)
+    return length, channels, size, twiddles(size), scratch[-address_of(scratch) % CACHE_LINE // 8 :], lanes
 
 
 @kernel

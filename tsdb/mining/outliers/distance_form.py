@@ -20,10 +20,12 @@ def scores(matrix: Floats, indices: Indices, weighted: bool, runner: Runner) -> 
     count = len(matrix)
     closest = nearest(matrix[indices], 2)
     least, unit = matrix[indices[:, None], closest].T
-    terms, sums = np.empty((2, len(indices), matrix.shape[1])), np.empty((len(indices), 9))
-    fill_distance_terms(matrix, indices, closest, weighted, terms, sums)
+    terms = np.empty((2, len(indices), matrix.shape[1]))
+    sums, sums_apart = np.empty((len(indices), 6)), np.empty((len(indices), 3))
+    fill_distance_terms(matrix, indices, closest, weighted, terms, sums, sums_apart)
     once, twice = terms[:, :, :count]
-    w, b, a, ww, wb, wa, apart_weight, apart_values, apart_squares = sums.T
+    w, b, a, ww, wb, wa = sums.T
+    apart_weight, apart_values, apart_squares = sums_apart.T
 
     products, in_squares = _products(matrix, once, twice, runner)
     weight = w * w - ww + apart_weight
@@ -54,8 +56,9 @@ def careful_score(matrix: Floats, index: int, weighted: bool) -> float:
     for _ in range(2):  # The first pass finds the mean for the second.
         sums = np.zeros(3)
         add_deviations(matrix, own, inverses, shares, mean, sums)
-        mean += sums[1] / sums[0]
-    return float(np.maximum(sums[2] / sums[0] - (sums[1] / sums[0]) ** 2, 0))
+        weight, deviations, squares = sums
+        mean += deviations / weight
+    return float(np.maximum(squares / weight - (deviations / weight) ** 2, 0))
 
 
 def _products(matrix: Floats, once: Floats, twice: Floats, runner: Runner) -> tuple[Floats, Floats]:

@@ -1,0 +1,84 @@
+"""The window scanner's bound by its value, and one kept survey scanned for many queries."""
+
+import numpy as np
+import pytest
+from numpy.lib.stride_tricks import sliding_window_view
+
+from tests.naive import dtw as naive
+from tests.naive.refiner import window_corners, window_paa
+from tsdb.bands import parse_band
+from tsdb.kernels.dtw.collector import new_collector
+from tsdb.kernels.normalize import NONE, SHARED, ZSCORE, normalized
+from tsdb.kernels.windows.scan import aim_scanner, new_scanner, scan_windows
+from tsdb.kernels.windows.survey import cover, kept_survey, new_survey
+
+MODES = {"none": NONE, "zscore": ZSCORE, "shared": SHARED}
+
+
+def scanner_for(size, channels, band):
+    scanner = new_scanner(size, channels)
+    scanner.refiner.probe.point(**parse_band(band)._asdict())
+    scanner.refiner.poller.poll = lambda _: None
+    return scanner
+
+
+def within(scanner, survey, threshold):
+    scanner.refiner.best, scanner.refiner.counters.pruned_paa = new_collector(0, threshold, 1), 0
+    return scan_windows(scanner, survey, 1, 0, 1)
+
+
+def windows_of(stretch, size):
+    return sliding_window_view(stretch, size, axis=0).swapaxes(1, 2)
+
+
+@pytest.mark.parametrize(
+    ("size", "width", "channels", "band", "mode"),
+    [(30, 1, 1, 6, "zscore"), (67, 3, 2, "20%", "shared"), (50, 2, 2, 9, "none"), (40, 2, 3, 0, "zscore")],
+)
+def test_lb_paa_with_its_corners(rng, size, width, channels, band, mode):
+    stretch, query = np.split(rng.normal(size=(2 * size + 60, channels)).cumsum(axis=0) + 1e6, [size + 60])
+    compared = naive.znorm(query, mode)
+    windows = [naive.znorm(window, mode) for window in windows_of(stretch, size)]
+    means = np.array([window_paa(compared, window, band, width) for window in windows])
+    corners = np.array([window_corners(compared, window, band) if band else 0 for window in windows])
+    bounds = np.sqrt(means + corners)
+    assert (bounds <= naive.distances(compared, windows, band)).all()
+    assert not band or (bounds > 1.01 * np.sqrt(means)).sum() >= 10  # Or it would pass without corners.
+
+    scanner, survey = (
+        scanner_for(size, channels, band),
+        cover(new_survey(size, channels, MODES[mode]), stretch),
+    )
+    for threshold in np.r_[bounds, 0.99 * bounds]:
+        aim_scanner(scanner, query, survey)
+        within(scanner, survey, threshold)
+        least, most = (bounds > 1.005 * threshold + 0.01).sum(), (bounds > threshold).sum()
+        assert least <= scanner.refiner.counters.pruned_paa <= most
+
+
+@pytest.mark.parametrize("mode", MODES.values())
+def test_one_kept_survey_serves_query_after_query(rng, mode):
+    size, stretch = 20, rng.normal(size=(2500, 2)).cumsum(axis=0)
+    stretch[1500:1600] = stretch[1500]
+    stretch[2200:] += 1e7  # The last block cannot be trusted.
+    survey, scanner = kept_survey(stretch, size, mode, lambda _: None), scanner_for(size, 2, 3)
+    survey.sums[:] = np.nan
+    windows = normalized(windows_of(stretch, size), mode)
+    for start in 5, 2300, 1020, 1530, 1700:
+        distances = naive.dtw_many(windows[start], windows, 3)
+        threshold = np.sort(distances)[100]
+        aim_scanner(scanner, stretch[start : start + size], survey)
+        found = within(scanner, survey, threshold)
+        assert found.tolist() == np.where(distances <= threshold, distances, -1).tolist()
+        assert scanner.refiner.counters.pruned_paa > 0 or start in (1530, 2300)
+    assert np.isnan(survey.sums).all()  # Nothing was surveyed again.
+
+
+def test_what_does_not_fit_is_refused():
+    scanner, survey = scanner_for(8, 1, 1), new_survey(9, 1, NONE)
+    with pytest.raises(ValueError, match="has no window"):
+        cover(survey, np.zeros((8, 1)))
+    with pytest.raises(ValueError, match="does not fit"):
+        aim_scanner(scanner, np.zeros((9, 1)), survey)
+    with pytest.raises(ValueError, match="not aimed"):
+        scan_windows(scanner, survey, 1, 0, 1)
