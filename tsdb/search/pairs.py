@@ -1,7 +1,6 @@
 """DTW, its path and its lower bounds between two series."""
 
 import math
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -10,10 +9,10 @@ from numpy.typing import NDArray
 from tsdb.bands import Band
 from tsdb.errors import DataError
 from tsdb.kernels.compiler.interrupts import Poller
-from tsdb.kernels.dtw import exact as kernels
+from tsdb.kernels.compiler.memory import Callback
+from tsdb.kernels.dtw.exact import corridor_of, dtw_distance, envelope_of, scratch_size, warping_path
 from tsdb.series import Series
 
-Poll = Callable[..., Any]
 Floats = NDArray[np.float64]
 
 MAX_PATH_CELLS = 10**9  # A byte each.
@@ -37,23 +36,20 @@ def _doubles(series: Series) -> Floats:
     return doubles
 
 
-def distance(query: Series, series: Series, band: Band, poll: Poll, limit: float = math.inf) -> float:
+def distance(query: Series, series: Series, band: Band, poll: Callback, limit: float = math.inf) -> float:
     """Exact DTW, or perhaps infinity if it is over `limit`."""
-    poller, scratch = (
-        Poller(poll=poll),
-        np.empty(kernels.scratch_size(len(query), len(series), query.shape[1])),
-    )
-    return kernels.dtw_distance(_doubles(query), _doubles(series), *band, limit, scratch, poller.address)
+    poller, scratch = Poller(poll=poll), np.empty(scratch_size(len(query), len(series), query.shape[1]))
+    return dtw_distance(_doubles(query), _doubles(series), *band, limit, scratch, poller.address)
 
 
 def corridor(band: Band, size: int, length: int) -> NDArray[np.int64]:
     """For each of `length` positions, the first and the last of `size` others that it may be matched to."""
     ends = np.empty((2, length), np.int64)
-    kernels.corridor_of(tuple(band), size, *ends)
+    corridor_of(tuple(band), size, *ends)
     return ends
 
 
-def path(query: Series, series: Series, band: Band, poll: Poll) -> NDArray[np.int64]:
+def path(query: Series, series: Series, band: Band, poll: Callback) -> NDArray[np.int64]:
     """The (i, j) of a cheapest warping path, from the start."""
     first, last = corridor(band, len(query), len(series))
     if (cells := int((last - first + 1).sum())) > MAX_PATH_CELLS:
@@ -62,15 +58,14 @@ def path(query: Series, series: Series, band: Band, poll: Poll) -> NDArray[np.in
         )
     poller, steps = Poller(poll=poll), np.empty((len(query) + len(series), 2), np.int64)
     moves = np.empty(cells, np.uint8)
-    return steps[
-        kernels.warping_path(_doubles(query), _doubles(series), first, last, moves, steps, poller.address) :
-    ]
+    start = warping_path(_doubles(query), _doubles(series), first, last, moves, steps, poller.address)
+    return steps[start:]
 
 
 def envelope(series: Series, band: Band, length: int) -> tuple[Floats, Floats]:
     """The least and greatest values of `series` that each of `length` positions may be matched to."""
     lower, upper = np.empty((2, length, series.shape[1]))
-    kernels.envelope_of(
+    envelope_of(
         _doubles(series), *corridor(band, len(series), length), lower, upper, np.empty(2 * len(series))
     )
     return lower, upper

@@ -23,6 +23,7 @@ from tsdb.store.collection import Collection, Ids
 from tsdb.store.schema import RECORDING
 
 MATCH = np.dtype([("distance", np.float64), ("id", np.int64), ("start", np.int64)])
+_NO_MATCHES = np.empty(0, MATCH)
 
 _STRETCH_VALUES = 1 << 16
 _MOST_WITNESSES = 1024  # Keeping k far-apart windows costs time in k for each one offered.
@@ -77,7 +78,7 @@ def find(
         )
         log.add({"candidates": total})
         if k == 0:
-            return np.empty(0, MATCH)
+            return _NO_MATCHES
         if witnesses:  # A sparse sweep first, so that the full one begins with a tight threshold.
             count = min(1 + size * size // 16384, _MOST_SEED_LOTS)  # The dearer a DTW, the more it repays.
             sample = itertools.islice(_lots(collection, size, among, log), count)
@@ -95,7 +96,9 @@ def find(
 
 def _search_stretch(scanner: Scanner, survey: Survey, stretch: Stretch, step: int) -> NDArray[Any]:
     distances = scan_windows(scanner, cover(survey, stretch.values), stretch.row, stretch.first, step)
-    starts = np.flatnonzero(distances >= 0)
+    (starts,) = (distances >= 0).nonzero()
+    if not len(starts):
+        return _NO_MATCHES
     matches = np.empty(len(starts), MATCH)
     matches["distance"], matches["id"] = distances[starts], stretch.row
     matches["start"] = stretch.first + starts
@@ -137,7 +140,7 @@ class _Greedy:
 
     def __init__(self, spacing: int, k: int | None, best: Collector) -> None:
         self._spacing, self._k, self._best = spacing, k, best
-        self._open = [np.empty(0, MATCH)]  # What the last pass left undecided, then what has come since.
+        self._open = [_NO_MATCHES]  # What the last pass left undecided, then what has come since.
         self._arrived = 0
         self._taken: list[NDArray[Any]] = []
         self._taken_count = 0
@@ -181,7 +184,7 @@ class _Greedy:
             self._best.threshold = min(self._best.threshold, self._taken[0]["distance"][-1])
 
     def _ranked(self) -> NDArray[Any]:
-        taken = np.concatenate([np.empty(0, MATCH), *self._taken])
+        taken = np.concatenate([_NO_MATCHES, *self._taken])
         return taken[np.argsort(taken["distance"], kind="stable")[: self._k]]
 
     def finish(self) -> NDArray[Any]:

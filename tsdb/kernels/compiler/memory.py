@@ -57,7 +57,8 @@ class Struct(ctypes.Structure):
 
     def __init__(self, **fields: Any) -> None:
         self._targets: dict[str, Any] = {}
-        self.point(**fields)
+        for name, value in fields.items():
+            setattr(self, name, value)
 
     def __getitem__(self, index: int) -> Any:
         raise TypeError("only kernels can index a struct")
@@ -84,35 +85,32 @@ class Struct(ctypes.Structure):
 class _Reference:
     """A field that holds an object for Python and its address for kernels, which check nothing."""
 
-    def __init__(self, name: str, wanted: Any) -> None:
-        self.name, self.wanted, self._word = name, wanted, f"_{name}"
+    def __init__(self, owner: str, name: str, wanted: Any) -> None:
+        self._owner, self._name, self.wanted, self._word = owner, name, wanted, f"_{name}"
 
     def __get__(self, owner: Struct | None, _: type) -> Any:
-        return self if owner is None else owner._targets.get(self.name)
+        return self if owner is None else owner._targets.get(self._name)
 
     def __set__(self, owner: Struct, target: Any) -> None:
-        address = 0 if target is None else self._address(target)
-        if address is None:
-            given = (
-                f"{target.dtype}, strides {target.strides}" if hasattr(target, "strides") else type(target)
-            )
-            raise TypeError(f"{type(owner).__name__}.{self.name} takes {self.wanted}, not {given}")
-        setattr(owner, self._word, address)
-        owner._targets[self.name] = target
+        setattr(owner, self._word, 0 if target is None else self._address(target))
+        owner._targets[self._name] = target
 
-    def _address(self, target: Any) -> int | None:
+    def _address(self, target: Any) -> int:
         wanted = self.wanted
-        if wanted is Callback:
-            return id(target) if callable(target) else None
+        if wanted is Callback and callable(target):
+            return id(target)
         if type(target) is wanted:
             return ctypes.addressof(target)
-        if not isinstance(target, np.ndarray):
-            return target if isinstance(target, int) and isinstance(wanted, np.dtype) else None
-        if isinstance(wanted, np.dtype) or target.dtype != np.int64:
+        if isinstance(target, int) and isinstance(wanted, np.dtype):
+            return target
+        if isinstance(target, np.ndarray) and wanted is not Callback:
             fits = target.dtype == wanted
-        else:  # Structs of integers, one to a row.
-            fits = not target.size or target.shape[-1] == len(wanted.kind.fields)
-        return address_of(target) if fits and target.flags.c_contiguous else None
+            if not fits and isinstance(wanted, type) and target.dtype == np.int64:  # A struct to a row.
+                fits = not target.size or target.shape[-1] * target.itemsize == ctypes.sizeof(wanted)
+            if fits and target.flags.c_contiguous:
+                return address_of(target)
+        given = f"{target.dtype} in strides {target.strides}" if hasattr(target, "strides") else type(target)
+        raise TypeError(f"{self._owner}.{self._name} takes {wanted}, not {given}")
 
 
 AnyStruct = TypeVar("AnyStruct", bound=type[Struct])
@@ -120,6 +118,12 @@ AnyStruct = TypeVar("AnyStruct", bound=type[Struct])
 
 def address_of(array: NDArray[Any]) -> int:
     return array.ctypes.data
+
+
+def contiguous(array: NDArray[Any], dtype: DTypeLike = np.float64) -> NDArray[Any]:
+    """The array as a pointer can walk it, copied only if it must be."""
+    array = np.ascontiguousarray(array, dtype)
+    return array if array.flags.aligned else array.copy()
 
 
 def aligned_zeros(shape: tuple[int, ...], dtype: DTypeLike = np.float64) -> NDArray[Any]:
@@ -140,8 +144,8 @@ def struct(cls: AnyStruct) -> AnyStruct:
             words.append((name, _SCALARS[annotation]))
         else:
             words.append((f"_{name}", ctypes.c_int64))
-            is_array = hasattr(annotation, "__metadata__")
-            members[name] = _Reference(name, np.dtype(*annotation.__metadata__) if is_array else annotation)
+            wanted = np.dtype(*annotation.__metadata__) if hasattr(annotation, "__metadata__") else annotation
+            members[name] = _Reference(cls.__name__, name, wanted)
     fields = {name: _field_type(annotation) for name, annotation in annotations.items()}
     kind = StructType(f"{cls.__module__}.{cls.__name__}", fields)
     # Made anew without a __dict__, so that assigning to a misspelt field fails.

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from tsdb.bands import Band
 from tsdb.kernels.compiler.jit import kernel
-from tsdb.kernels.compiler.memory import Callback, address_of, offset, struct_at
+from tsdb.kernels.compiler.memory import Callback, address_of, contiguous, offset, struct_at
 from tsdb.kernels.dtw.collector import new_collector
 from tsdb.kernels.dtw.probe import aim, set_query
 from tsdb.kernels.dtw.refine import Refiner, admit, finish, new_refiner
@@ -39,8 +39,8 @@ class BatchRefiner:
         if not (fits and channels == batch.shape[2] == refiner.probe.channels):
             raise ValueError(f"a query of {query.shape} and a batch of {batch.shape} do not fit this refiner")
         self._band.check_lengths(size, length)
-        query = np.require(query, np.float64, ["C", "A"])
-        batch = np.require(batch, np.float32 if batch.dtype == np.float32 else np.float64, ["C", "A"])
+        query = contiguous(query)
+        batch = contiguous(batch, np.float32 if batch.dtype == np.float32 else np.float64)
         best = refiner.best = new_collector(min(k, count), max_distance)
         refiner.itemsize = batch.itemsize
         _refine(refiner.address, address_of(query), size, address_of(batch), count, length, self._moments)

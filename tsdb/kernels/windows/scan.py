@@ -18,6 +18,7 @@ from tsdb.kernels.compiler.memory import (
     address,
     address_of,
     bit_count,
+    contiguous,
     local,
     lowest_bit,
     offset,
@@ -80,7 +81,7 @@ def aim_scanner(scanner: Scanner, query: NDArray[Any], survey: Survey) -> None:
     probe = scanner.refiner.probe
     if not query.shape == (scanner.size, probe.channels) == (survey.size, survey.channels):
         raise ValueError(f"a query of {query.shape} does not fit this scanner and survey")
-    query = np.require(query, np.float64, ["C", "A"])
+    query = contiguous(query)
     probe.mode, scanner.refiner.itemsize = survey.mode, query.itemsize
     _aim(scanner.address, address_of(query), survey.address)
 
@@ -93,7 +94,7 @@ def scan_windows(scanner: Scanner, survey: Survey, row: int, first: int, step: i
     probe = scanner.refiner.probe
     if (probe.size, probe.channels, probe.mode) != (survey.size, survey.channels, survey.mode):
         raise ValueError("the scanner is not aimed at such a survey")
-    found = np.full(survey.windows, _RULED_OUT)
+    found = np.empty(survey.windows)
     _scan(scanner.address, survey.address, row, first, step, found)
     return found
 
@@ -213,6 +214,8 @@ def _scan(scanner_address: int, survey_address: int, row: int, first: int, step:
     refiner, moments, size, channels = scanner.refiner, scanner.moments, survey.size, survey.channels
     probe, counters, best = refiner.probe, refiner.counters, refiner.best
     refiner.found, refiner.found_from = offset(found, 0), first
+    for position in range(survey.windows):
+        found[position] = _RULED_OUT
     chosen, last_twin = 0, -size
     for lane in range(0, STEP, step):
         chosen |= 1 << lane

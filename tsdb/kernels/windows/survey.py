@@ -12,7 +12,17 @@ from numpy.typing import NDArray
 
 from tsdb.kernels.compiler.interrupts import Poller, spend
 from tsdb.kernels.compiler.jit import kernel, routine
-from tsdb.kernels.compiler.memory import Callback, Doubles, Ints, Singles, Struct, offset, struct, struct_at
+from tsdb.kernels.compiler.memory import (
+    Callback,
+    Doubles,
+    Ints,
+    Singles,
+    Struct,
+    contiguous,
+    offset,
+    struct,
+    struct_at,
+)
 from tsdb.kernels.compiler.vectors import at_most, convert, load, maximum, minimum, splat, square_root, store
 from tsdb.kernels.dtw.probe import STEP
 from tsdb.kernels.normalize import LEAST_DEVIATION, NONE, SHARED
@@ -74,7 +84,7 @@ def cover(survey: Survey, stretch: NDArray[Any]) -> Survey:
     if len(stretch) < survey.size or stretch.shape[1] != survey.channels:
         raise ValueError(f"a stretch of {stretch.shape} has no window of {survey.size, survey.channels}")
     survey.values, survey.windows = (
-        np.require(stretch, np.float64, ["C", "A"]),
+        contiguous(stretch),
         len(stretch) - survey.size + 1,
     )
     return survey
