@@ -2,6 +2,8 @@
 
 # Goes before SQLite's table functions, which a user's table of the same name would otherwise hide.
 # SQLite looks for a table in the schema given, of which there is none, and then takes the function.
+# That is not documented. But under the documented `main.`, a table named carray would be read in its
+# place, whereas a change in SQLite could only make these statements fail, and every search test with them.
 BUILT_IN = "tsdb_built_in"
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 import tsdb
-from tsdb.store.schema import FORMAT
+from tsdb.store.versions import FORMAT
 
 FOLDER = Path(__file__).parent
 

@@ -9,7 +9,7 @@ import tsdb
 from tests.format.contents import APPENDED, COLLECTIONS, DELETED, FOLDER, walk
 from tests.naive import dtw as naive
 from tests.search.data import as_compared, last_search
-from tsdb.store.schema import FORMAT
+from tsdb.store.versions import FORMAT
 
 
 @pytest.fixture(params=range(1, FORMAT + 1))

@@ -8,8 +8,9 @@ from pathlib import Path
 import numpy as np
 
 import tsdb
-from tsdb.store import recordings, runs, writer
+from tsdb.store.parts import recordings
 from tsdb.store.sidecar import environment, file
+from tsdb.store.writing import runs, writer
 
 
 def shrink_thresholds(assign):

@@ -19,11 +19,18 @@ pytestmark = pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
 
 # The protocol's steps end as these return: a change made but not committed in LMDB (`put`, `note`,
 # `delete`), committed but the file not trimmed, trimmed, offered, SQLite committed, and the swap of files.
-STEPS = {
-    "Sidecar.create.<locals>.start", "Sidecar._put.<locals>.put", "Sidecar.offer.<locals>.note",
-    "Sidecar.free.<locals>.delete", "Environment._transact", "_Table.Sync", "_Table.Destroy",
-    "Store.transaction_ended", "_copy_values", "Environment.replace_with", "_shrink_sidecar",
-}  # fmt: skip
+START, TRIMMED = "Sidecar.create.<locals>.start", "Environment._transact"
+PUT, NOTE, DELETE = "Sidecar._put.<locals>.put", "Sidecar.offer.<locals>.note", "Sidecar.free.<locals>.delete"
+COMMIT = {"_Table.Sync", "Store.transaction_ended"}
+SWAP = {START, "SidecarValues._copy", "Environment.replace_with", "SidecarValues.shrink"}
+STEPS_OF = {
+    "load": {PUT, NOTE, TRIMMED, *COMMIT},
+    "flush": {PUT, NOTE, TRIMMED, *COMMIT},
+    "delete": {PUT, NOTE, TRIMMED, *COMMIT},
+    "drop": {"_Table.Destroy", *COMMIT},
+    "optimize": {PUT, NOTE, DELETE, TRIMMED, *COMMIT, *SWAP},
+}
+STEPS = set().union(*STEPS_OF.values())
 
 
 def at_event(number, matches, act):
@@ -61,26 +68,29 @@ def restore(path, tmp_path_factory):
     return put_back
 
 
-@pytest.mark.parametrize("change", ["load", "flush", "delete", "drop", "optimize"])
-def test_a_kill_at_each_step_leaves_the_old_state_or_the_new(path, restore, rng, change):
+@pytest.mark.parametrize("change", STEPS_OF)
+def test_a_kill_at_each_step_leaves_the_old_state_or_the_new(path, restore, rng, change, tmp_path_factory):
+    last_words = tmp_path_factory.mktemp("killed") / "step"
+
     def write():
         con = tsdb.connect(path, threads=1)
-        at_event(step, is_step, die)
+        seen = at_event(step, is_step, lambda: (last_words.write_text(seen[-1][0]), die()))
         if change == "optimize":
             con.optimize()
         else:
             workload.commit(con, np.random.default_rng(1), getattr(workload, change))
 
-    states = []
+    states, killed_at = [], set()
     for step in itertools.count():  # noqa: B007
         restore()
         if (outcome := in_child(write)) == 0:
             break
         assert outcome == -signal.SIGKILL
+        killed_at.add(last_words.read_text())
         with closing(tsdb.connect(path)) as con:
             assert workload.commit(con, rng, workload.load) == workload.verify(con)
             states.append(con.execute("SELECT commits - 1 FROM progress").fetchone()[0])
-    assert len(states) > 2
+    assert not STEPS_OF[change] - killed_at, "a step has been renamed, or is no longer taken"
     assert states == sorted(states)
     assert set(states) == ({1} if change == "optimize" else {1, 2})
 
@@ -122,7 +132,7 @@ def test_the_file_is_never_shorter_than_lmdb_believes(path):
     """LMDB does not write a last page that it has freed again, which must not look like truncation."""
     build(path, walks(1))
     with closing(tsdb.connect(path)) as con:
-        sidecar = con._guard.session.store.sidecar
+        sidecar = con._guard.session.store.values.sidecar
         for _ in range(4):  # Gives it free pages for its own use.
             sidecar.offer(1)
 

@@ -12,7 +12,8 @@ import pytest
 
 import tsdb
 from tests.store.helpers import build, contents, in_child, numbered, problems, sidecar_of, walks
-from tsdb.store.sidecar.addresses import checksum
+from tsdb.store import versions
+from tsdb.store.values import checksum
 
 pytestmark = pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
 
@@ -135,6 +136,33 @@ def test_newer_formats_are_named(path):
                 con.execute(sql)
 
 
+def test_what_a_newer_release_declares_is_not_called_damage(path):
+    build(path, ROWS, "band=3")
+    with closing(apsw.Connection(str(path))) as plain:
+        plain.execute("""UPDATE tsdb_catalog SET definition = json_set(definition, '$.settings.tides', 1)""")
+        with closing(tsdb.connect(path)) as con, pytest.raises(tsdb.DatabaseError, match="newer.*'tides'"):
+            nearest(con)
+        plain.execute("""PRAGMA writable_schema = ON; UPDATE tsdb_store SET format = format + 1;
+            UPDATE sqlite_schema SET sql = replace(sql, 'band', 'tides') WHERE name = 't'""")
+    with closing(tsdb.connect(path)) as con, pytest.raises(tsdb.DatabaseError, match="newer.*upgrade tsdb"):
+        contents(con)
+
+
+def test_an_older_format_opens_and_keeps_its_version(path, monkeypatch):
+    build(path, ROWS[:300])
+    older = versions.FORMAT
+    monkeypatch.setattr(versions, "FORMAT", older + 1)
+    with closing(tsdb.connect(path)) as con:
+        with con:
+            con.insert("t", ROWS[300:])
+        con.backup(copy := path.with_name("copy.db"))
+        con.optimize()
+    monkeypatch.setattr(versions, "FORMAT", older)
+    for file in path, copy:
+        with closing(tsdb.connect(file)) as con:
+            assert (contents(con), problems(con)) == (numbered(ROWS), [])
+
+
 def survives_flips(path, flips):
     """Read, check and write with each (position, mask) flipped. A write may fail, but never mislead."""
     files = {file: file.read_bytes() for file in (path, sidecar_of(path))}
@@ -215,6 +243,7 @@ EDITS = [
     "UPDATE tsdb_1_tree_node SET data = CAST(x'0009' || substr(data, 3) AS BLOB)",
     "UPDATE tsdb_1_tree_node SET data = CAST(substr(data, 1, 52) || substr(data, 5, 2400) AS BLOB)",
     "UPDATE tsdb_store SET next_key = 2",
+    "UPDATE tsdb_store SET format = 0",
     "INSERT INTO tsdb_dead VALUES (0, 1 << 62, 0, 0)",
 ]  # fmt: skip
 
@@ -258,13 +287,13 @@ def test_edits_to_the_tables_are_reported_and_steer_nothing_astray(path, small):
 def test_a_forged_length_with_a_good_checksum_overruns_nothing(path):
     build(path, ROWS)
     with closing(tsdb.connect(path)) as con, con:
-        collection = con._guard.session.store.collection()
-        page = collection.page(1)
+        collection = con._guard.session.catalog.collection()
+        page = collection.pages[1]
         key, size, _ = page.value(1)
-        offset = con._guard.session.store.sidecar.locate(key)[key]
+        offset = con._guard.session.store.values.sidecar.locate(key)[key]
         flip(sidecar_of(path), offset + 11, 0x40)
         forged = checksum(key, sidecar_of(path).read_bytes()[offset : offset + size]).to_bytes(8, "little")
-        checksums = collection.sealed(
+        checksums = collection.pages.sealed(
             1, 32, 32, page.rows, page.checksums[:8] + forged + page.checksums[16:-8]
         )
         con.execute("UPDATE tsdb_1_pages SET checksums = ? WHERE key = 1", [checksums])

@@ -6,6 +6,7 @@ import re
 from typing import Any, NoReturn
 
 from tsdb import __version__
+from tsdb.store.definition import DTYPES, NORMALIZATIONS
 
 _SECONDS = {"us": 1e-6, "ms": 1e-3, "": 1, "s": 1, "m": 60, "min": 60, "h": 3600, "d": 86400, "w": 604800}
 FORMATS = ("table", "csv", "json")
@@ -129,8 +130,8 @@ def _load_flags(load: argparse.ArgumentParser) -> None:
     flag = load.add_argument_group("a new collection").add_argument
     flag("--length", type=int, metavar="N", help="refuse series of any other length")
     flag("--channels", type=int, metavar="N", help="values in a time step (default: as in the file)")
-    flag("--dtype", choices=("float64", "float32"), help="how values are stored (default: float64)")
-    flag("--normalize", choices=("none", "zscore", "shared"), help="how series are compared (default: none)")
+    flag("--dtype", choices=DTYPES, help="how values are stored (default: float64)")
+    flag("--normalize", choices=NORMALIZATIONS, help="how series are compared (default: none)")
     flag("--band", help="for searches: a radius, a share such as 10%%, itakura or full (the default)")
     flag("--timed", action="store_const", const=True, help="add first_time and step (implied by --time)")
 

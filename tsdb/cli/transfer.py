@@ -9,8 +9,7 @@ from typing import Any
 from tsdb.cli.database import opened
 from tsdb.cli.output import shown
 from tsdb.errors import ProgrammingError
-
-_SETTINGS = ("length", "channels", "dtype", "normalize", "band", "timed")
+from tsdb.store import definition
 
 
 def load(arguments: Namespace) -> None:
@@ -19,7 +18,7 @@ def load(arguments: Namespace) -> None:
 
     given: dict[str, Any] = {n: tuple(v) if isinstance(v, list) else v for n, v in vars(arguments).items()}
     options = LoadOptions(**{field.name: given[field.name] for field in fields(LoadOptions)})
-    settings = {name: given[name] for name in _SETTINGS if given[name] is not None}
+    settings = {name: given[name] for name in definition.OPTIONS if given[name] is not None}
     if str(arguments.band).isdecimal():
         settings["band"] = int(arguments.band)
     for name in set(arguments.files) - {"-"}:

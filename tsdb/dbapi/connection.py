@@ -16,7 +16,7 @@ from tsdb.dbapi.conversion import from_sql, to_sql
 from tsdb.dbapi.cursor import Cursor, Parameters, RowFactory
 from tsdb.dbapi.guard import Guard, Result
 from tsdb.runner import Progress
-from tsdb.store import backup
+from tsdb.store.upkeep import backup
 
 FilePath = str | os.PathLike[str]
 
@@ -178,11 +178,11 @@ class Connection:
 
     def backup(self, path: FilePath) -> None:
         """Copy the database, as of one moment, to `path`."""
-        self._guard.call(backup.backup, self._guard.session.store, os.fsdecode(path))
+        self._guard.call(backup.backup, self._guard.session.catalog, os.fsdecode(path))
 
     def optimize(self) -> None:
         """Repack every collection and shrink the files. It needs sole access."""
-        self._guard.call(backup.optimize, self._guard.session.store)
+        self._guard.call(backup.optimize, self._guard.session.catalog)
 
     # Control
 

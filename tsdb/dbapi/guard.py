@@ -62,7 +62,7 @@ class Guard:
                 self._check_unchanged()
                 return result
             except BaseException as error:
-                self._abandon_if_doomed()
+                self._abandon_half_a_write()
                 if isinstance(error, apsw.Error):
                     raise translated(error) from None
                 raise
@@ -113,9 +113,9 @@ class Guard:
         finally:
             self._turn.release()
 
-    def _abandon_if_doomed(self) -> None:
+    def _abandon_half_a_write(self) -> None:
         """Half a write to a collection must not be committed. The store refuses that even if this fails."""
-        if self._depth == 1 and self.session.store.doomed:
+        if self._depth == 1 and self.session.store.write_unfinished:
             with suppress(apsw.Error):
                 self.end("ROLLBACK")
 

@@ -19,11 +19,11 @@ def in_session(con: Connection, work: Callable[..., Result], *arguments: Any) ->
 
 def in_collection(con: Connection, name: str | None, read: Callable[[Collection], Result]) -> Result:
     """`read` of the named collection, or of the only one, as of one moment."""
-    store = con._guard.session.store
+    session = con._guard.session
 
     def work() -> Result:
-        with store.snapshot():
-            return read(store.collection(name))
+        with session.store.snapshot():
+            return read(session.catalog.collection(name))
 
     return con._guard.call(work)
 

@@ -7,6 +7,7 @@ import apsw
 
 from tsdb.runner import Runner
 from tsdb.search.io_log import SearchLog
+from tsdb.store.catalog import Catalog
 from tsdb.store.store import Store
 
 
@@ -15,6 +16,7 @@ class Session:
         self.db = db
         self.runner = Runner(threads, lambda: db.is_interrupted)
         self.store = Store(db, self.runner)
+        self.catalog = Catalog(self.store)
         self.searches = SearchLog()
 
     def create_function(
@@ -27,4 +29,4 @@ class Session:
 
     def close(self) -> None:
         self.runner.close()
-        self.store.close()
+        self.catalog.close()

@@ -2,24 +2,10 @@
 
 from collections.abc import Iterable, Iterator
 
-from tsdb.errors import DataError
 from tsdb.mining.population import Batch, Ids, block_rows
 from tsdb.search.io_log import Entry
 from tsdb.series import check_shapes
 from tsdb.store.collection import Collection
-
-
-def shape_of(collection: Collection, ids: Ids | None = None) -> tuple[int, int] | None:
-    """The one shape of these rows, or None if there are none."""
-    if not (collection.count() if ids is None else len(ids)):
-        return None
-    shortest, longest = collection.lengths(ids)
-    if shortest != longest:
-        raise DataError(
-            f"the rows of {collection.name!r} have lengths from {shortest} to {longest}; "
-            "shapes are compared at one length, which ts_resample(series, n) gives"
-        )
-    return longest, collection.settings.channels
 
 
 def batches(collection: Collection, shape: tuple[int, ...], ids: Ids | None = None) -> Iterator[Batch]:
@@ -30,7 +16,7 @@ def batches(collection: Collection, shape: tuple[int, ...], ids: Ids | None = No
 
 
 def unordered_batches(collection: Collection, shape: tuple[int, ...], ids: Ids | None) -> Iterator[Batch]:
-    """The same rows, in whatever order is quickest. `shape` comes from `shape_of`."""
+    """The same rows, in whatever order is quickest. `shape` comes from `Collection.shape`."""
     from tsdb.store.sweep import sweep
 
     return sweep(collection, shape[0], _batch_rows(shape)) if ids is None else batches(collection, shape, ids)

@@ -13,7 +13,7 @@ from tsdb.errors import DataError, ProgrammingError
 from tsdb.extension.collections.declaration import is_reserved
 from tsdb.files.parsing.cells import folded, plain
 from tsdb.files.source import NewRows
-from tsdb.sqltext import quote_name, quote_text
+from tsdb.store import definition
 from tsdb.store.definition import TIME_COLUMNS
 
 # Digits with a leading zero, or too many for an integer, are a code and stay text.
@@ -75,9 +75,8 @@ class Destination:
     def _create(self, batch: NewRows, columns: dict[str, list[str]]) -> None:
         shape = np.shape(batch.series[0])
         settings = {"channels": shape[1], "timed": bool(batch.timing)} | self.settings
-        parts = [f"{quote_name(name)} {_type(name, cells)}" for name, cells in columns.items()]
-        parts += [f"{n}={quote_text(v) if isinstance(v, str) else int(v)}" for n, v in settings.items()]
-        self._con.execute(f"CREATE VIRTUAL TABLE {quote_name(self._name)} USING tsdb({', '.join(parts)})")
+        declared = [definition.Column(name, _type(name, cells)) for name, cells in columns.items()]
+        self._con.execute(definition.to_sql(self._name, declared, settings))
         self._describe()
 
     def _describe(self) -> None:

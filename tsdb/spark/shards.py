@@ -26,7 +26,7 @@ from tsdb.dbapi.connection import Connection, FilePath, connect
 from tsdb.errors import DataError, IntegrityError, OperationalError, ProgrammingError
 from tsdb.spark.columns import each_series, id_column, ids_of, map_batches, named, series_column, series_of
 from tsdb.spark.population import tree_reduce
-from tsdb.sqltext import quote_name, quote_text
+from tsdb.store import definition
 
 Neighbours = tuple[NDArray[np.int64], NDArray[np.float64]]
 
@@ -60,9 +60,8 @@ def write_shards(
     if taken := _TAKEN & {field.name for field in others}:
         raise ProgrammingError(f"a shard cannot have a column named {min(taken)!r}; rename it")
     ids, values = id_column(frame, id).alias("id"), series_column(frame, series).alias("series")
-    definition = [f"{quote_name(field.name)} {_sql_type(field)}" for field in others]
-    definition += [f"{name}={quote_text(v) if isinstance(v, str) else v}" for name, v in options.items()]
-    create = f"CREATE VIRTUAL TABLE {quote_name(collection)} USING tsdb({', '.join(definition)})"
+    columns = [definition.Column(field.name, _sql_type(field)) for field in others]
+    create = definition.to_sql(collection, columns, options)
     with closing(connect(":memory:")) as trial:
         trial.execute(create)
     _check_vacant(folder, overwrite)

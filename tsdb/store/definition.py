@@ -2,14 +2,16 @@
 
 import dataclasses
 import json
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from tsdb.errors import DataError
+from tsdb.errors import DatabaseError, DataError
 from tsdb.series import MAX_CHANNELS, Series, as_series
+from tsdb.sqltext import quote_name, quote_text
 
 NORMALIZATIONS = ("none", "zscore", "shared")  # In the order of the kernels' modes.
 DTYPES = ("float64", "float32")
@@ -77,7 +79,19 @@ class Settings:
         return series.astype(self.dtype)
 
 
+OPTIONS = tuple(field.name for field in dataclasses.fields(Settings))
 TIME_COLUMNS = (Column("first_time", "TEXT"), Column("step", "REAL"))
+
+
+def to_sql(name: str, columns: Iterable[Column], options: Mapping[str, object]) -> str:
+    """The statement that creates a collection. Running it is what checks the options."""
+    parts = [f"{quote_name(column.name)} {column.type} {column.index}".rstrip() for column in columns]
+    parts += [f"{option}={_literal(value)}" for option, value in options.items()]
+    return f"CREATE VIRTUAL TABLE {quote_name(name)} USING tsdb({', '.join(parts)})"
+
+
+def _literal(value: object) -> object:
+    return quote_text(value) if isinstance(value, str) else int(value) if isinstance(value, bool) else value
 
 
 def to_json(settings: Settings, columns: tuple[Column, ...]) -> str:
@@ -86,13 +100,20 @@ def to_json(settings: Settings, columns: tuple[Column, ...]) -> str:
     )
 
 
-def from_json(text: str) -> tuple[Settings, tuple[Column, ...]] | None:
-    """None unless it is a possible definition: the file may be anyone's, and these size raw memory."""
+def from_json(name: str, text: str) -> tuple[Settings, tuple[Column, ...]]:
+    """Refuse an impossible definition: the file may be anyone's, and these size raw memory.
+
+    A setting that an older release did not store takes its default.
+    """
     try:
         fields: dict[str, Any] = json.loads(text)
+        if unknown := fields["settings"].keys() - OPTIONS:
+            raise DatabaseError(
+                f"collection {name!r} has a newer release's setting {min(unknown)!r:.40}: upgrade tsdb"
+            )
         settings, columns = Settings(**fields["settings"]), tuple(Column(**c) for c in fields["columns"])
-    except (TypeError, ValueError, LookupError, RecursionError):
-        return None
+    except (TypeError, ValueError, LookupError, AttributeError, RecursionError):
+        raise damaged(name, "its definition is malformed") from None
     possible = (
         type(settings.channels) is int
         and 1 <= settings.channels <= MAX_CHANNELS
@@ -100,4 +121,10 @@ def from_json(text: str) -> tuple[Settings, tuple[Column, ...]] | None:
         and settings.normalize in NORMALIZATIONS
         and all(isinstance(part, str) for column in columns for part in vars(column).values())
     )
-    return (settings, columns) if possible else None
+    if not possible:
+        raise damaged(name, "its definition is malformed")
+    return settings, columns
+
+
+def damaged(name: str, how: str) -> DatabaseError:
+    return DatabaseError(f"collection {name!r} is damaged: {how}")

@@ -9,21 +9,27 @@ import ctypes
 import os
 import weakref
 from contextlib import suppress
-from typing import TYPE_CHECKING
+from typing import Protocol
 
 import apsw
 
 from tsdb.errors import OperationalError, ProgrammingError
 from tsdb.store.filesystem import POSIX
 
-if TYPE_CHECKING:
-    from tsdb.store.store import Store
 
-_own: "weakref.WeakSet[Store]" = weakref.WeakSet()
-_inherited: list["Store"] = []
+class Inheritable(Protocol):
+    db: apsw.Connection
+    path: str
+    inherited: bool
+
+    def close(self) -> None: ...
 
 
-def watch(store: "Store") -> None:
+_own: "weakref.WeakSet[Inheritable]" = weakref.WeakSet()
+_inherited: list[Inheritable] = []
+
+
+def watch(store: Inheritable) -> None:
     for other in _inherited_at(store.path):
         with suppress(apsw.ConnectionClosedError):
             other.db.readonly("main")
@@ -32,7 +38,7 @@ def watch(store: "Store") -> None:
     _own.add(store)
 
 
-def unwatch(store: "Store") -> None:
+def unwatch(store: Inheritable) -> None:
     _own.discard(store)
 
 
@@ -51,11 +57,11 @@ def close_inherited(path: str) -> None:
         _forget(store)
 
 
-def _inherited_at(path: str) -> list["Store"]:
+def _inherited_at(path: str) -> list[Inheritable]:
     return [store for store in _inherited if path and store.path == path]
 
 
-def _forget(store: "Store") -> None:
+def _forget(store: Inheritable) -> None:
     store.close()
     _inherited.remove(store)
 

@@ -39,7 +39,7 @@ CREATE TABLE IF NOT EXISTS main.tsdb_model_vectors(
 """
 
 
-class Entry(NamedTuple):
+class StoredModel(NamedTuple):
     key: int
     name: str
     kind: str
@@ -54,46 +54,48 @@ class Vectors(NamedTuple):
     known: NDArray[np.bool_]
 
 
-def entries(db: apsw.Connection) -> list[Entry]:
+def entries(db: apsw.Connection) -> list[StoredModel]:
     if not db.table_exists("main", "tsdb_model"):
         return []
-    return [Entry(*row) for row in _run(db, "SELECT * FROM main.tsdb_model ORDER BY name")]
+    return [StoredModel(*row) for row in _query(db, "SELECT * FROM main.tsdb_model ORDER BY name")]
 
 
-def find(db: apsw.Connection, name: str) -> Entry | None:
+def find(db: apsw.Connection, name: str) -> StoredModel | None:
     if not db.table_exists("main", "tsdb_model"):
         return None
-    found = _run(db, "SELECT * FROM main.tsdb_model WHERE name = ?", name)
-    return Entry(*found[0]) if found else None
+    found = _query(db, "SELECT * FROM main.tsdb_model WHERE name = ?", name)
+    return StoredModel(*found[0]) if found else None
 
 
 def models_of(db: apsw.Connection, collection_key: int) -> list[str]:
-    return [entry.name for entry in entries(db) if entry.collection == collection_key]
+    return [model.name for model in entries(db) if model.collection == collection_key]
 
 
 def add(
     db: apsw.Connection, name: str, kind: str, collection: int, facts: Any, arrays: dict[str, NDArray[Any]]
 ) -> int:
-    _run(db, _SCHEMA)
+    _query(db, _SCHEMA)
     row = name, kind, collection, FORMAT, secrets.randbits(63), json.dumps(facts)
-    [(key,)] = _run(db, "INSERT INTO main.tsdb_model VALUES (NULL, ?, ?, ?, ?, ?, ?) RETURNING key", *row)
+    [(key,)] = _query(db, "INSERT INTO main.tsdb_model VALUES (NULL, ?, ?, ?, ?, ?, ?) RETURNING key", *row)
     for part, array in arrays.items():
         shape, data = json.dumps(array.shape), array.astype("<f8").tobytes()
-        _run(db, "INSERT INTO main.tsdb_model_array VALUES (?, ?, ?, ?)", key, part, shape, data)
+        _query(db, "INSERT INTO main.tsdb_model_array VALUES (?, ?, ?, ?)", key, part, shape, data)
     return key
 
 
-def arrays(db: apsw.Connection, entry: Entry) -> dict[str, NDArray[np.float64]]:
-    if entry.format != FORMAT:
+def arrays(db: apsw.Connection, model: StoredModel) -> dict[str, NDArray[np.float64]]:
+    if not isinstance(model.format, int) or model.format < 1:
+        raise damaged(model)
+    if model.format > FORMAT:
         raise NotSupportedError(
-            f"the model {entry.name!r} has format {entry.format}, and this version of tsdb reads {FORMAT}"
+            f"the model {model.name!r} has format {model.format}, and this version of tsdb reads {FORMAT}"
         )
-    stored = _run(db, "SELECT name, shape, data FROM main.tsdb_model_array WHERE model = ?", entry.key)
-    return {name: _decoded(entry, data, "<f8", json.loads(shape)) for name, shape, data in stored}
+    stored = _query(db, "SELECT name, shape, data FROM main.tsdb_model_array WHERE model = ?", model.key)
+    return {name: _decoded(model, data, "<f8", json.loads(shape)) for name, shape, data in stored}
 
 
 def rename(db: apsw.Connection, name: str, new_name: str) -> None:
-    _run(db, "UPDATE main.tsdb_model SET name = ? WHERE name = ?", new_name, name)
+    _query(db, "UPDATE main.tsdb_model SET name = ? WHERE name = ?", new_name, name)
 
 
 def remove(db: apsw.Connection, key: int) -> None:
@@ -102,7 +104,7 @@ def remove(db: apsw.Connection, key: int) -> None:
         ("tsdb_model_array", "model"),
         ("tsdb_model", "key"),
     ):
-        _run(db, f"DELETE FROM main.{table} WHERE {column} = ?", key)
+        _query(db, f"DELETE FROM main.{table} WHERE {column} = ?", key)
 
 
 def stored_bytes(db: apsw.Connection, key: int) -> int:
@@ -110,65 +112,66 @@ def stored_bytes(db: apsw.Connection, key: int) -> int:
         SELECT (SELECT total(length(data)) FROM main.tsdb_model_array WHERE model = ?1)
             + total(length(ids) + length(revisions) + length(vectors))
         FROM main.tsdb_model_vectors WHERE model = ?1"""
-    return int(_run(db, query, key)[0][0])
+    return int(_query(db, query, key)[0][0])
 
 
-def read_vectors(db: apsw.Connection, entry: Entry, ids: Ids, revisions: Ids, dims: int) -> Vectors:
+def read_vectors(db: apsw.Connection, model: StoredModel, ids: Ids, revisions: Ids, dims: int) -> Vectors:
     """The vectors of the sorted `ids`, and which were stored at these revisions. The rest are arbitrary."""
     values, known = np.zeros((len(ids), dims)), np.zeros(len(ids), bool)
     query = """
         SELECT last_id, ids, revisions, vectors FROM main.tsdb_model_vectors
         WHERE model = ? AND last_id >= ? ORDER BY last_id LIMIT 1"""
     start = 0
-    while start < len(ids) and (found := _run(db, query, entry.key, int(ids[start]))):
+    while start < len(ids) and (found := _query(db, query, model.key, int(ids[start]))):
         last_id, id_bytes, revision_bytes, vector_bytes = found[0]
         wanted = slice(start, start := int(ids.searchsorted(last_id, "right")))
-        stored = _decoded(entry, id_bytes, "<i8", [-1])
+        stored = _decoded(model, id_bytes, "<i8", [-1])
         at = stored.searchsorted(ids[wanted], "right") - 1
-        values[wanted] = _decoded(entry, vector_bytes, "<f8", [len(stored), dims])[at]
-        unchanged = _decoded(entry, revision_bytes, "<i8", [len(stored)])[at] == revisions[wanted]
+        values[wanted] = _decoded(model, vector_bytes, "<f8", [len(stored), dims])[at]
+        unchanged = _decoded(model, revision_bytes, "<i8", [len(stored)])[at] == revisions[wanted]
         known[wanted] = unchanged & (stored[at] == ids[wanted])
     return Vectors(values, known)
 
 
 def write_vectors(
-    db: apsw.Connection, key: int, runs: Iterable[tuple[Ids, Ids, NDArray[np.float64]]]
+    db: apsw.Connection, key: int, parts: Iterable[tuple[Ids, Ids, NDArray[np.float64]]]
 ) -> None:
-    """Replace a model's vectors by ascending runs of (ids, revisions, vectors).
+    """Replace a model's vectors by ascending parts, each (ids, revisions, vectors).
 
-    Old chunks go only once passed, so the runs may be drawn from them, and stopping early does no harm.
+    Old chunks go only once passed, so the parts may be drawn from them, and stopping early does no harm.
     """
-    _run(db, "UPDATE main.tsdb_model SET token = ? WHERE key = ?", secrets.randbits(63), key)
+    _query(db, "UPDATE main.tsdb_model SET token = ? WHERE key = ?", secrets.randbits(63), key)
     delete = "DELETE FROM main.tsdb_model_vectors WHERE model = ? AND last_id BETWEEN ? AND ?"
     first = -(2**63)
-    for run in runs:
-        _run(db, delete, key, first, int(run[0][-1]))
-        first = int(run[0][-1]) + 1
-        rows = max(_CHUNK_BYTES // run[2][0].nbytes, 1)
-        for start in range(0, len(run[0]), rows):
-            chunk = [part[start : start + rows] for part in run]
-            blobs = (part.astype(kind).tobytes() for part, kind in zip(chunk, ("<i8", "<i8", "<f8")))
-            last_id = int(chunk[0][-1])
-            _run(db, "INSERT INTO main.tsdb_model_vectors VALUES (?, ?, ?, ?, ?)", key, last_id, *blobs)
+    for ids, revisions, vectors in parts:
+        _query(db, delete, key, first, int(ids[-1]))
+        first = int(ids[-1]) + 1
+        rows = max(_CHUNK_BYTES // vectors[0].nbytes, 1)
+        for start in range(0, len(ids), rows):
+            chunk = slice(start, start + rows)
+            arrays = ids[chunk].astype("<i8"), revisions[chunk].astype("<i8"), vectors[chunk].astype("<f8")
+            blobs = (array.tobytes() for array in arrays)
+            last_id = int(ids[chunk][-1])
+            _query(db, "INSERT INTO main.tsdb_model_vectors VALUES (?, ?, ?, ?, ?)", key, last_id, *blobs)
     if first < 2**63:
-        _run(db, delete, key, first, 2**63 - 1)
+        _query(db, delete, key, first, 2**63 - 1)
 
 
-def damaged(entry: Entry) -> DatabaseError:
-    return DatabaseError(f"the model {entry.name!r} is damaged; drop it and fit it again")
+def damaged(model: StoredModel) -> DatabaseError:
+    return DatabaseError(f"the model {model.name!r} is damaged; drop it and fit it again")
 
 
 def array_shapes(db: apsw.Connection, key: int) -> dict[str, list[int]]:
-    stored = _run(db, "SELECT name, shape FROM main.tsdb_model_array WHERE model = ?", key)
+    stored = _query(db, "SELECT name, shape FROM main.tsdb_model_array WHERE model = ?", key)
     return {name: json.loads(shape) for name, shape in stored}
 
 
-def _run(db: apsw.Connection, sql: str, *values: Any) -> list[Any]:
+def _query(db: apsw.Connection, sql: str, *values: Any) -> list[Any]:
     return db.execute(sql, values).fetchall()
 
 
-def _decoded(entry: Entry, data: bytes, kind: str, shape: list[int]) -> NDArray[Any]:
+def _decoded(model: StoredModel, data: bytes, kind: str, shape: list[int]) -> NDArray[Any]:
     try:
         return np.frombuffer(data, kind).reshape(shape)
     except (TypeError, ValueError):
-        raise damaged(entry) from None
+        raise damaged(model) from None

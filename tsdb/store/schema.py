@@ -7,12 +7,9 @@ import apsw
 import numpy as np
 from numpy.typing import NDArray
 
-from tsdb.errors import DatabaseError
 from tsdb.kernels.pages.format import TREE_DIMENSIONS
 from tsdb.sqltext import BUILT_IN, quote_name
 from tsdb.store.definition import Column
-
-FORMAT = 1
 
 # A row's place is its page's key * PAGE_ROWS + its slot, or one of these.
 RECORDING = 0
@@ -30,13 +27,6 @@ CREATE TABLE tsdb_catalog(
 _VALUES_AT_ONCE = 2000
 
 
-def check_format(path: str, version: object) -> None:
-    if version != FORMAT:
-        raise DatabaseError(
-            f"{path} has format version {version}, but this tsdb reads {FORMAT}: upgrade tsdb"
-        )
-
-
 class Tables:
     """The names of one collection's tables. They go by its key, so renaming it touches none."""
 
@@ -46,11 +36,13 @@ class Tables:
         self.rows, self.buffer, self.runs, self.pages, self.tree, self.chunks = (
             f"main.{name}" for name in self.all
         )
+        self.rows_name = f"{self.prefix}_rows"  # As SQLite gives it, in errors and in sqlite_sequence.
         # The rows whose ids are in a carray, in its order.
         listed = f"(SELECT value AS tsdb_id FROM {BUILT_IN}.carray(?))"
         self.chosen_rows = f"{listed} CROSS JOIN {self.rows} ON id = tsdb_id"
         ends = ", ".join(f"low{dimension}, high{dimension}" for dimension in range(TREE_DIMENSIONS))
         self.tree_creation = f"CREATE VIRTUAL TABLE {self.tree} USING rtree(key, {ends})"
+        self.run_insertion = f"INSERT INTO {self.runs} VALUES (?, ?, ?, ?, ?, ?, ?, ?)"
         self.tree_insertion = f"INSERT INTO {self.tree} VALUES (?{', ?' * 2 * TREE_DIMENSIONS})"
 
     def creation(self, columns: Sequence[Column]) -> str:
@@ -98,7 +90,10 @@ def insert_rows(db: apsw.Connection, head: str, columns: Sequence[Any], tail: st
 def select_integers(
     db: apsw.Connection, columns: str, source: str, values: Sequence[Any] = ()
 ) -> NDArray[np.int64]:
-    """`SELECT columns FROM source`, one array row per column. Text is far quicker than rows."""
+    """`SELECT columns FROM source`, one array row per column. Text is far quicker than rows.
+
+    SQLite promises no order. But it feeds each row to all the aggregates at once, so the columns agree.
+    """
     names = columns.split(", ")
     gathered = ", ".join(f"group_concat({name})" for name in names)
     (texts,) = db.execute(f"SELECT {gathered} FROM (SELECT {columns} FROM {source})", values).fetchall()

@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tsdb.kernels.pages.format import PAGE_ROWS
 from tsdb.kernels.pages.records import copy_records, read_headers
 from tsdb.store.collection import Collection, Ids
 from tsdb.store.schema import RECORDING, select_integers
@@ -22,8 +21,8 @@ def sweep(collection: Collection, length: int, rows: int) -> Iterator[tuple[Ids,
     settings, tables = collection.settings, collection.tables
     for places in _live_places(collection):
         for start in range(0, len(places), rows):
-            with collection.store.pin() as pin:
-                records, sources = collection.records(pin, places[start : start + rows])
+            with collection.store.values.pin() as pin:
+                records, sources = collection.pages.records(pin, places[start : start + rows])
                 ids, lengths = np.empty_like(records), np.empty_like(records)
                 values = np.empty((len(ids), length, settings.channels), settings.dtype)
                 read_headers(records, ids, lengths)
@@ -31,18 +30,16 @@ def sweep(collection: Collection, length: int, rows: int) -> Iterator[tuple[Ids,
                 if not copy_records(records, sources, ids, length, np.arange(len(ids)), target):
                     raise collection.damaged("a page holds a row of an unexpected length")
             yield ids, values
-    unpaged = f"{tables.buffer} UNION SELECT id FROM {tables.rows} WHERE tsdb_place = {RECORDING} ORDER BY id"
-    for block in collection.blocks(select_integers(collection.db, "id", unpaged)[0], rows):
-        yield block.ids, block.values
+    unpaged = f"{tables.buffer} UNION SELECT id FROM {tables.rows} WHERE tsdb_place = {RECORDING}"
+    (ids,) = select_integers(collection.db, "id", unpaged)
+    yield from collection.blocks(np.sort(ids), rows)
 
 
 def _live_places(collection: Collection) -> Iterator[Ids]:
     query = (
         f"SELECT key, live FROM {collection.tables.pages} WHERE key > ? ORDER BY key LIMIT {_PAGES_AT_ONCE}"
     )
-    last = -1
-    while pages := collection.db.execute(query, (last,)).fetchall():
-        keys, masks = zip(*pages)
-        live = np.flatnonzero(np.unpackbits(np.frombuffer(b"".join(masks), np.uint8), bitorder="little"))
-        yield np.array(keys)[live // PAGE_ROWS] * PAGE_ROWS + live % PAGE_ROWS
-        last = keys[-1]
+    last: Any = -1
+    while entries := collection.db.execute(query, (last,)).fetchall():
+        yield collection.pages.live_places(entries)
+        last, _ = entries[-1]

@@ -196,7 +196,7 @@ def test_bad_definitions(con, series, definition, message):
 
 
 def test_recordings_that_trade_ids_do_not_trade_vectors(con, rng, monkeypatch):
-    monkeypatch.setattr("tsdb.store.writer.MOST_PAGED_VALUES", 8)
+    monkeypatch.setattr("tsdb.store.writing.writer.MOST_PAGED_VALUES", 8)
     con.execute("CREATE VIRTUAL TABLE t USING tsdb()")
     con.insert("t", naive.families(rng, 9)[0])
     con.execute("CREATE VIRTUAL TABLE m USING grail(t, landmarks=3, gamma=5)")

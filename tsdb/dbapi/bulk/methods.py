@@ -18,23 +18,23 @@ from tsdb.extension.collections.clock import time_checks
 from tsdb.extension.functions.searches import band_for
 from tsdb.extension.registration import open_session
 from tsdb.extension.session import Session
-from tsdb.store import runs
 from tsdb.store.collection import Collection, Ids
-from tsdb.store.writer import Writer
+from tsdb.store.writing import runs
+from tsdb.store.writing.writer import CollectionWriter
 
 
 def insert(
     session: Session, name: str, batch: Any, ids: Any, on_conflict: str, columns: Mapping[str, Any]
 ) -> Ids:
-    store, on_conflict = session.store, choice(on_conflict, "on_conflict", ("error", "ignore", "replace"))
-    collection = store.collection(name)
+    catalog, on_conflict = session.catalog, choice(on_conflict, "on_conflict", ("error", "ignore", "replace"))
+    collection = catalog.collection(name)
     batch, framed = split_frame(collection, batch)
     if twice := framed.keys() & {*map(str.lower, columns), *["id"] * (ids is not None)}:
         raise ProgrammingError(f"{min(twice)} is given both in the DataFrame and as an argument")
     ids, columns = framed.pop("id", ids), {**columns, **framed}
     batch = batches.as_batch(batch, collection.settings, "X")
     ids, fields = _checked_ids(ids, len(batch)), _checked_columns(collection, columns, len(batch))
-    writer, stored = Writer(collection), [np.empty(0, np.int64)]
+    writer, stored = CollectionWriter(collection), [np.empty(0, np.int64)]
 
     def write() -> None:
         for run in batches.checked_runs(batch, collection.settings):
@@ -49,7 +49,7 @@ def insert(
             stored.append(listed)
             runs.merge_piles(collection)
 
-    store.statement(collection, write)
+    catalog.statement(collection, write)
     inserted = np.concatenate(stored)
     if len(inserted):
         session.db.set_last_insert_rowid(int(inserted[-1]))
@@ -111,20 +111,21 @@ def _sql_value(value: Any, name: str) -> Any:
 
 
 def append(session: Session, name: str, row: Any, values: Any) -> None:
-    store, row = session.store, whole(row, "id", -(2**63))
-    collection = store.collection(name)
+    catalog, row = session.catalog, whole(row, "id", -(2**63))
+    collection = catalog.collection(name)
     values = collection.settings.conform(values, f"the addition to row {row}")
 
     def write() -> None:
         if (found := collection.locate(row)) is None:
             raise DataError(f"collection {collection.name!r} has no row {row}")
-        length = found[1] + len(values)
+        place, before = found
+        length = before + len(values)
         collection.settings.check_length(length, f"row {row} with this addition")
         if length > series.MAX_LENGTH:
             raise DataError(f"row {row} would have {length} points, past the limit of {series.MAX_LENGTH}")
-        Writer(collection).append(row, *found, values)
+        CollectionWriter(collection).append(row, place, before, values)
 
-    store.statement(collection, write)
+    catalog.statement(collection, write)
 
 
 def knn(session: Session, name: str, queries: Any, k: Any, band: Any) -> tuple[Ids, NDArray[np.float64]]:
@@ -132,7 +133,7 @@ def knn(session: Session, name: str, queries: Any, k: Any, band: Any) -> tuple[I
     from tsdb.search.threads import check_query
 
     with session.store.snapshot():
-        collection = session.store.collection(name)
+        collection = session.catalog.collection(name)
         k, band = whole(k, "k"), band_for(collection, band)
         queries = batches.checked_queries(split_frame(collection, queries)[0], collection.settings)
         for number, query in enumerate(queries[:1] if isinstance(queries, np.ndarray) else queries):

@@ -9,11 +9,10 @@ from tsdb.errors import NotSupportedError, ProgrammingError
 from tsdb.extension.arguments import NAME, split_options, unquote
 from tsdb.extension.collections.columns import FIXED_NAMES
 from tsdb.series import MAX_CHANNELS, MAX_LENGTH
-from tsdb.store.definition import DTYPES, NORMALIZATIONS, TIME_COLUMNS, Column, Settings
+from tsdb.store.definition import DTYPES, NORMALIZATIONS, OPTIONS, TIME_COLUMNS, Column, Settings
 
 MAX_COLUMNS = 500
 
-_OPTIONS = ("length", "channels", "dtype", "normalize", "band", "timed")
 _RESERVED = {*FIXED_NAMES, "rowid", "oid", "_rowid_"}
 _UNHONOURED = re.compile(
     r"\b(not\s+null|null|default|check|primary\s+key|primary|references|foreign|collate|generated|as|constraint"
@@ -28,7 +27,7 @@ _TABLE_CONSTRAINTS = {"primary", "unique", "check", "foreign", "constraint"}
 
 
 def parse_declaration(arguments: Iterable[str]) -> tuple[Settings, tuple[Column, ...]]:
-    plain, options = split_options(arguments, _OPTIONS)
+    plain, options = split_options(arguments, OPTIONS)
     parse_band(band := options.get("band", "full"))
     settings = Settings(
         length=whole(options["length"], "length", 1, MAX_LENGTH) if "length" in options else None,

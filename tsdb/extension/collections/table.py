@@ -17,12 +17,13 @@ from tsdb.extension.collections.declaration import check_table_name, parse_decla
 from tsdb.extension.session import Session
 from tsdb.extension.table_function import create_table_function
 from tsdb.series import Series
-from tsdb.store import check, runs
 from tsdb.store.collection import Collection
 from tsdb.store.definition import Settings
 from tsdb.store.models import models_of
 from tsdb.store.schema import RECORDING
-from tsdb.store.writer import Conflict, Writer
+from tsdb.store.upkeep import check
+from tsdb.store.writing import runs
+from tsdb.store.writing.writer import AlreadyTaken, CollectionWriter
 
 _SUMMARY = (
     "name, rows, channels, dtype, normalize, band, length, timed, min_length, max_length, "
@@ -35,10 +36,10 @@ def register(session: Session) -> None:
     # Version 2 brings savepoints. Later ones take from a few slots that the whole process shares.
     session.db.create_module("tsdb", module, use_bestindex_object=True, use_no_change=True, iVersion=2)
     create_table_function(
-        session.db, "tsdb_collections", _SUMMARY, lambda: list(map(_summary, session.store.collections()))
+        session.db, "tsdb_collections", _SUMMARY, lambda: list(map(_summary, session.catalog.collections()))
     )
     create_table_function(
-        session.db, "tsdb_check", "collection, problem", lambda: check.problems(session.store)
+        session.db, "tsdb_check", "collection, problem", lambda: check.problems(session.catalog)
     )
 
 
@@ -66,18 +67,18 @@ class _Module:
     def __del__(self, exiting: Callable[[], bool] = sys.is_finalizing) -> None:
         """SQLite lets go of a module as it closes, which is all that we hear of an application's close."""
         if not exiting():
-            self._session.store.close()
+            self._session.catalog.close()
 
     def Create(self, db: apsw.Connection, _: str, schema: str, name: str, *arguments: str) -> tuple[str, Any]:
         check_table_name(name)
         connected = self.Connect(db, _, schema, name, *arguments)
-        self._session.store.create(name, *parse_declaration(arguments))
+        self._session.catalog.create(name, *parse_declaration(arguments))
         return connected
 
     def Connect(
         self, db: apsw.Connection, _: str, schema: str, name: str, *arguments: str
     ) -> tuple[str, Any]:
-        """It runs no SQL, which would fail the statement if another connection had changed the schema."""
+        """Unless it fails it runs no SQL, which would fail if another connection had changed the schema."""
         if schema != "main":
             raise NotSupportedError(
                 f"collection {name!r} is in {schema!r}, but collections work only in a connection's main "
@@ -85,7 +86,11 @@ class _Module:
             )
         db.vtab_config(apsw.SQLITE_VTAB_INNOCUOUS)
         db.vtab_config(apsw.SQLITE_VTAB_CONSTRAINT_SUPPORT, 1)
-        settings, own = parse_declaration(arguments)
+        try:
+            settings, own = parse_declaration(arguments)
+        except (ProgrammingError, NotSupportedError):
+            self._session.store.exists()  # It names a newer format, which may declare what this one cannot.
+            raise
         columns = TableColumns(own)
         return columns.schema(name), _Table(self._session, name, settings, columns)
 
@@ -97,14 +102,14 @@ class _Table:
         self._time_checks = time_checks(settings, columns.own)
 
     def _current(self) -> Collection:
-        collection = self._store.collection(self._name)
+        collection = self._session.catalog.collection(self._name)
         if (collection.settings, collection.columns) != (self._settings, self._columns.own):
             raise collection.damaged("its definition is not the one that it was created with")
         return collection
 
     @functools.cached_property
-    def _writer(self) -> Writer:
-        return Writer(self._current())
+    def _writer(self) -> CollectionWriter:
+        return CollectionWriter(self._current())
 
     def BestIndexObject(self, info: apsw.IndexInfo) -> bool:
         return planner.choose(self._columns, info)
@@ -117,7 +122,7 @@ class _Table:
 
     def Rename(self, name: str) -> None:
         check_table_name(name)
-        self._store.rename(self._current(), name)
+        self._session.catalog.rename(self._current(), name)
 
     def Destroy(self) -> None:
         collection = self._current()
@@ -125,7 +130,7 @@ class _Table:
             raise ProgrammingError(
                 f"collection {self._name!r} has models, to be dropped first: {', '.join(models)}"
             )
-        self._store.drop(collection)
+        self._session.catalog.drop(collection)
 
     def Disconnect(self) -> None:
         pass
@@ -141,7 +146,7 @@ class _Table:
             return self._refuse_null()
         what = "the new row" if row is None else f"row {row}"
         values = self._checked_series(fields[SERIES], what)
-        return self._write(Writer.insert, row, values, self._checked_own(fields, what))
+        return self._write(CollectionWriter.insert, row, values, self._checked_own(fields, what))
 
     def UpdateChangeRow(self, row: int, new_rowid: int, fields: tuple[Any, ...]) -> None:
         self._refuse_hidden(fields, apsw.no_change)
@@ -153,7 +158,7 @@ class _Table:
         values = None if fields[SERIES] is apsw.no_change else self._checked_series(fields[SERIES], what)
         own = self._checked_own(fields, what)
         changed = {at: value for at, value in enumerate(own) if value is not apsw.no_change}
-        self._write(Writer.update, row, new_row, values, changed)
+        self._write(CollectionWriter.update, row, new_row, values, changed)
 
     def UpdateDeleteRow(self, row: int) -> None:
         self._write(lambda writer, _: writer.delete(row))
@@ -170,9 +175,9 @@ class _Table:
         store.begin_write()
         try:
             inserted = change(writer, *arguments, db.vtab_on_conflict() == apsw.SQLITE_REPLACE)
-        except Conflict as conflict:
+        except AlreadyTaken as taken:
             store.end_write()
-            return self._violate(str(conflict))
+            return self._violate(str(taken))
         store.end_write()
         db.set_last_insert_rowid(latest)  # Our own statements have changed it.
         return latest if inserted is None else inserted
@@ -219,7 +224,7 @@ class _Table:
 
     def Sync(self) -> None:
         self._store.check_sound()
-        self._store.offer()
+        self._store.prepare_commit()
 
     def Commit(self) -> None:
         self._store.transaction_ended()

@@ -70,7 +70,7 @@ def _abod_outliers(
     )
     k = None if k is None else whole(k, "k")
     with session.store.snapshot():
-        rows = _Selection(session.store.collection(collection), among)
+        rows = _Selection(session.catalog.collection(collection), among)
         if not rows.count or k == 0:
             return []
         limits.check_size(rows.count, rows.dimensions, options.method, options.kernel, options.projections)
@@ -92,13 +92,7 @@ class _Selection:
         self.collection = collection
         self.ids = None if among is None else collection.ids(among_ids(among))
         self.count = collection.count() if self.ids is None else len(self.ids)
-        shortest, longest = collection.lengths(self.ids) if self.count else (0, 0)
-        if shortest != longest:
-            raise DataError(
-                f"angles need series of one length, but those in {collection.name!r} have from {shortest} "
-                f"to {longest} points; use ts_resample, or choose rows of one length with among"
-            )
-        self.shape = (longest, collection.settings.channels)
+        self.shape = collection.shape(self.ids) or (0, collection.settings.channels)
         self.dimensions = math.prod(self.shape)
         # Scaled copies of a series normalise to values that differ by rounding alone.
         self.coincident = 0.0 if collection.settings.normalize == "none" else 1e-24 * self.dimensions
@@ -149,7 +143,7 @@ class _OneScore:
             return None
         query = as_series(series)
         with self._session.store.snapshot():
-            source = self._session.store.collection(collection)
+            source = self._session.catalog.collection(collection)
             rows, reference = self._reference(source, None if among is ... else among)
             if not rows.count:
                 return None

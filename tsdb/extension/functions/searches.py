@@ -46,7 +46,7 @@ def _checked_query(collection: Collection, query: Any) -> Series:
 
 class _Searches:
     def __init__(self, session: Session) -> None:
-        self._store, self._log = session.store, session.searches
+        self._store, self._catalog, self._log = session.store, session.catalog, session.searches
 
     def knn(
         self,
@@ -86,7 +86,7 @@ class _Searches:
 
         scan, chosen = choice(strategy, "strategy", ("index", "scan")) == "scan", among_ids(among)
         with self._store.snapshot():
-            collection = self._store.collection(name)
+            collection = self._catalog.collection(name)
             band = band_for(collection, band)
             if query is None:
                 return []
@@ -107,7 +107,7 @@ class _Searches:
         max_distance = math.inf if max_distance is None else real(max_distance, "max_distance")
         overlap, chosen = real(overlap, "overlap", 0, 1), among_ids(among)
         with self._store.snapshot():
-            source = self._store.collection(collection)
+            source = self._catalog.collection(collection)
             band = band_for(source, band)
             if query is None:
                 return []
@@ -124,7 +124,7 @@ class _Searches:
         row = whole(row, "id", -(2**63))
         begin, end = parse_time(from_time, "from_time"), parse_time(to_time, "to_time")
         with self._store.snapshot():
-            collection = self._store.collection(name)
+            collection = self._catalog.collection(name)
             if (found := collection.locate(row)) is None:
                 raise DataError(f"collection {collection.name!r} has no row {row}")
             clock, asked = Clock.of(collection, row), f"{format_time(begin)} to {format_time(end)}"

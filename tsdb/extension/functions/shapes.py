@@ -8,7 +8,7 @@ import numpy as np
 from tsdb.checks import whole
 from tsdb.extension.arguments import among_ids
 from tsdb.extension.session import Session
-from tsdb.extension.shape_rows import counted, shape_of, unordered_batches
+from tsdb.extension.shape_rows import counted, unordered_batches
 from tsdb.extension.table_function import SqlRow, create_table_function
 from tsdb.mining.options import checked
 from tsdb.series import Series, as_series, check_shapes, encode
@@ -56,12 +56,12 @@ def sbd_knn(
     from tsdb.kernels.shapes.correlation import units
     from tsdb.mining.shape_search import nearest_by_sbd
 
-    k, source, wanted = whole(k, "k"), session.store.collection(collection), among_ids(among)
+    k, source, wanted = whole(k, "k"), session.catalog.collection(collection), among_ids(among)
     if query is None:
         return []
     series = as_series(query, "the query")
     ids = None if wanted is None else source.ids(wanted)
-    if not k or not (shape := shape_of(source, ids)):
+    if not k or not (shape := source.shape(ids)):
         return []
     check_shapes("the query", series.shape, f"the rows of {source.name!r}", shape)
     with session.searches.begin("sbd_knn", source.name) as entry:

@@ -27,7 +27,7 @@ class Fitted(Generic[SomeFit]):
     Nothing is stored for each row: assigning one to a cluster costs about what reading it back would.
     """
 
-    def __init__(self, session: Session, entry: models.Entry, model: SomeFit) -> None:
+    def __init__(self, session: Session, entry: models.StoredModel, model: SomeFit) -> None:
         self.session, self.entry = session, entry
         self.model = model
         self.row_bytes = 8 * (1 + len(kind_of(model.options).columns))
@@ -37,7 +37,7 @@ class Fitted(Generic[SomeFit]):
 
     @property
     def collection(self) -> Collection:
-        return self.session.store.collection_by_key(self.entry.collection)
+        return self.session.catalog.collection_by_key(self.entry.collection)
 
     def prepared(self, value: object) -> Floats:
         """A user's series, as the model takes a batch of one."""

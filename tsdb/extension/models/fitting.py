@@ -7,7 +7,7 @@ import apsw
 import numpy as np
 
 from tsdb.errors import DataError, NotSupportedError
-from tsdb.extension.shape_rows import batches, shape_of, unordered_batches
+from tsdb.extension.shape_rows import batches, unordered_batches
 from tsdb.mining.kinds import KINDS, Fit, kind_of
 from tsdb.mining.options import ModelOptions
 from tsdb.mining.population import Ids, LocalPopulation
@@ -18,7 +18,7 @@ from tsdb.store.collection import Collection
 
 
 def fit(collection: Collection, options: ModelOptions, ids: Ids | None, runner: Runner) -> Fit:
-    shape, count = shape_of(collection), collection.count() if ids is None else len(ids)
+    shape, count = collection.shape(), collection.count() if ids is None else len(ids)
     if not shape or not count:
         raise DataError(
             f"there are no rows to fit on in {collection.name!r}" + (" that match" if shape else "")
@@ -32,7 +32,7 @@ def fit(collection: Collection, options: ModelOptions, ids: Ids | None, runner: 
 
 
 def save(db: apsw.Connection, name: str, collection: Collection, model: Fit, where: str | None) -> None:
-    if shape := shape_of(collection):
+    if shape := collection.shape():
         check_shapes(f"the rows of {collection.name!r}", shape, "the model", model.shape)
     fields = {field.name: getattr(model, field.name) for field in dataclasses.fields(model)}
     arrays = {name: value for name, value in fields.items() if isinstance(value, np.ndarray)}
@@ -41,7 +41,7 @@ def save(db: apsw.Connection, name: str, collection: Collection, model: Fit, whe
     models.add(db, name, kind_of(model.options).name, collection.key, facts, arrays)
 
 
-def load(db: apsw.Connection, entry: models.Entry) -> Fit:
+def load(db: apsw.Connection, entry: models.StoredModel) -> Fit:
     if not (kind := KINDS.get(entry.kind)):
         raise NotSupportedError(f"this version of tsdb has no {entry.kind} models, such as {entry.name!r}")
     arrays = models.arrays(db, entry)

@@ -51,13 +51,13 @@ class OpenModels:
             if kind := KINDS.get(entry.kind):  # A later version may have stored another.
                 for array, axes in kind.axes.items():
                     settings.update(zip(axes, shapes[array]))
-            collection = self.session.store.collection_by_key(entry.collection).name
+            collection = self.session.catalog.collection_by_key(entry.collection).name
             head = entry.name, entry.kind, collection, models.stored_bytes(db, entry.key)
             rows.append((*head, *map(settings.get, _FACTS.split(", ")), json.dumps(settings)))
         return rows
 
 
-def find_model(session: Session, name: Any) -> models.Entry:
+def find_model(session: Session, name: Any) -> models.StoredModel:
     if not isinstance(name, str):
         raise ProgrammingError(f"a model is named by text, not {name!r:.40}")
     if entry := models.find(session.db, name):

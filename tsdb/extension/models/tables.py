@@ -34,7 +34,7 @@ def create_fitted(session: Session, name: str, collection: str | None, model: Fi
     with session.db:
         if models.find(session.db, name):
             raise OperationalError(f"the model {name!r} already exists")
-        source = session.store.collection(collection)
+        source = session.catalog.collection(collection)
         save(session.db, name, source, model, None)
         kind = kind_of(model.options).name
         options = [f"{key}={value}" for key, value in vars(model.options).items() if value is not None]
@@ -76,7 +76,7 @@ class _Module:
             raise ProgrammingError(
                 f"{self.kind.name} takes a collection and then name=value options, not {plain[-1]}"
             )
-        collection = session.store.collection(named[0] if named else given.pop("collection", None))
+        collection = session.catalog.collection(named[0] if named else given.pop("collection", None))
         where = given.pop("where", None)
         options = self.kind.options.parse(**given)
         ids = None if where is None else _matching(session.db, collection.name, where)

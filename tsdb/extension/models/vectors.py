@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 
 class FittedGrail(Fitted["Grail"]):
-    def __init__(self, session: Session, entry: models.Entry, model: "Grail") -> None:
+    def __init__(self, session: Session, entry: models.StoredModel, model: "Grail") -> None:
         super().__init__(session, entry, model)
         self.dims = model.projection.shape[1]
         self.row_bytes = 8 * (self.dims + 1)

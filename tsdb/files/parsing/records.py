@@ -14,7 +14,7 @@ from tsdb.files.duck import file_sql
 from tsdb.files.parsing.numbers import not_a_number, number_sql
 from tsdb.files.source import NewRows, Source
 from tsdb.series import MAX_MAGNITUDE, Series, unpadded
-from tsdb.store.runs import settled_size
+from tsdb.store.writing.runs import settled_size
 
 _CHUNK_CHARACTERS = 1 << 22
 _BATCH_ROWS, _BATCH_BYTES = settled_size()  # The store would soon rewrite smaller batches.

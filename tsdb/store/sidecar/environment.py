@@ -9,16 +9,16 @@ import struct
 import threading
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import lmdb
 
 from tsdb.errors import DatabaseError, OperationalError
 from tsdb.store import filesystem
-from tsdb.store.filesystem import POSIX
+from tsdb.store.filesystem import POSIX, Access
 from tsdb.store.sidecar import lmdb_format
-from tsdb.store.sidecar.addresses import Pin
 from tsdb.store.sidecar.header import damaged, read_header
+from tsdb.store.sidecar.mapping import MappedPin
 
 Result = TypeVar("Result")
 
@@ -29,7 +29,33 @@ _MAP_STEP = 64 << 20
 _TREE_BYTES = 1 << 20  # Room for a commit's own bookkeeping.
 _LOOKUPS = 20  # Two commits at just the wrong moment can spoil one.
 _READERS = 1024
-_LOCK_BYTES = 64 * (_READERS + 2)
+_LOCK_BYTES = 64 * (_READERS + 2)  # A cache line for each reader, and two for the lock file's own header.
+
+
+class _Status(NamedTuple):
+    """What the file system says of the file. While this stays the same, so do its contents."""
+
+    identity: tuple[int, int]
+    size: int
+    modified: int
+
+
+class _Contents(NamedTuple):
+    """What LMDB says of the file."""
+
+    uuid: bytes | None = None  # None until the first commit has written the header.
+    commits: int = 0
+    used: int = 0  # Bytes, to the end of the last page.
+    counted: int = 0  # Commits, by the lock file.
+    lengthened: bool = False  # Past its last page, as a writer at work leaves it.
+
+    def follows(self, earlier: "_Contents") -> bool:
+        """Whether commits alone lead here. If not, another file has been copied over this one."""
+        if earlier.uuid not in (None, self.uuid) or self.commits < earlier.commits:
+            return False  # Another database's, or an older one.
+        if self.commits == earlier.commits:
+            return self.used == earlier.used
+        return self.counted >= self.commits or self.lengthened  # The count lags only amid a commit.
 
 
 class Environment:
@@ -38,16 +64,16 @@ class Environment:
     def __init__(self, path: str) -> None:
         self.path = path
         self.identity: tuple[int, int] | None = None
-        self.openings = self.commits = 0
+        self.openings = 0
+        self.contents = _Contents()
         # Closing takes both, in this order. Ctrl-C cannot leave these held, as it could a lock in Python.
         self._writing, self._reading = threading.RLock(), threading.RLock()
         self._env: Any = None
         self._file: Any = None
         self._pin: Any = None
-        self._seen: tuple[int, ...] | None = None  # The file's status when it was last inspected.
-        self._uuid: bytes | None = None
+        self._seen: _Status | None = None  # As of the last inspection. None while the file is closed.
         self._audited = False
-        self._used = self._page_bytes = 0
+        self._page_bytes = 0
 
     def close(self) -> None:
         with self._writing, self._reading:
@@ -70,7 +96,7 @@ class Environment:
 
     # Reading
 
-    def pin(self) -> Pin:
+    def pin(self) -> MappedPin:
         """Addresses for the values of an SQLite snapshot that was taken before this call."""
         while True:
             self._refresh()
@@ -122,7 +148,7 @@ class Environment:
                 raise OperationalError(f"{self.path} or its lock file is read-only")
             room = size + _TREE_BYTES
             while True:
-                if self._used + room > self._env.info()["map_size"]:
+                if self.contents.used + room > self._env.info()["map_size"]:
                     audited, identity = self._audited, self.identity
                     self._reopen(room)
                     self._audited = audited and identity == self.identity
@@ -131,7 +157,7 @@ class Environment:
                     self._transact(change, room)
                     break
                 except (lmdb.MapFullError, lmdb.MapResizedError):
-                    room = 2 * self._env.info()["map_size"] - self._used
+                    room = 2 * self._env.info()["map_size"] - self.contents.used
                 except (lmdb.Error, OSError) as error:
                     raise self._translated(error) from None
             self._refresh()
@@ -166,7 +192,7 @@ class Environment:
 
     def _refresh(self) -> None:
         """Notice a change to the file before touching it: reading past its end would be a signal."""
-        if _signature(self._status()) == self._seen:
+        if self._status() == self._seen:
             return
         # After an error, opening it afresh tells growth from damage.
         with self._reading, suppress(lmdb.Error, DatabaseError):
@@ -178,81 +204,83 @@ class Environment:
 
     def _inspect(self) -> bool:
         """Take in the file's present state. False if that is no continuation of the last one seen."""
-        status = self._status()
-        if identity_of(status) != self.identity or status.st_size < self._used:
-            return False
+        status, earlier = self._status(), self.contents
+        if status.identity != self.identity or status.size < earlier.used:
+            return False  # Replaced, or cut short.
+        contents = self._read_contents()
+        if self._seen:
+            if not contents.follows(earlier):
+                return False
+            # A writer at work has lengthened the file, and one that is done has counted a commit.
+            lengthened = not self._seen.size == status.size == contents.used
+            if status != self._seen and not lengthened and contents.commits == earlier.commits:
+                self._pin.forget(0, len(self._pin.directory))  # Edited in place: verify every value again.
+        self._pin.size = contents.used
+        self.contents, self._seen = contents, status
+        return True
+
+    def _read_contents(self) -> _Contents:
         info = self._env.info()
         used, commits = (info["last_pgno"] + 1) * self._page_bytes, info["last_txnid"]
         if (size := os.fstat(self._file.fileno()).st_size) < used:
             raise self.damaged(f"it is truncated, at {size} of {used} bytes")
         with self._env.begin(buffers=True) as transaction:
-            identity = read_header(transaction, self.path).uuid if commits else None
-            counted = transaction.id()  # By the lock file, which lags only in the midst of a commit.
-        if commits < self.commits or self._uuid not in (None, identity):
-            return False
-        overwritten = used != self._used if commits == self.commits else counted < commits and size == used
-        if self._seen and overwritten:
-            return False
-        # A writer at work has lengthened the file, and one that is done has counted a commit.
-        unexplained = self._seen and commits == self.commits and self._seen[2] == status.st_size == used
-        if unexplained and self._seen != _signature(status):
-            self._pin.forget(0, len(self._pin.directory))
-        self._pin.size = self._used = used
-        self.commits, self._uuid, self._seen = commits, identity, _signature(status)
-        return True
+            uuid = read_header(transaction, self.path).uuid if commits else None
+            return _Contents(uuid, commits, used, counted=transaction.id(), lengthened=size > used)
 
-    def _status(self) -> os.stat_result:
+    def _status(self) -> _Status:
         try:
-            return os.stat(self.path)
+            status = os.stat(self.path)
         except FileNotFoundError:
             raise self._absent("missing") from None
         except OSError as error:
             raise self._translated(error) from None
+        return _Status(identity_of(status), status.st_size, status.st_mtime_ns)
 
     def _absent(self, state: str) -> DatabaseError:
         return DatabaseError(
             f"{self.path} is {state}: it holds the database's series, and must be kept beside it"
         )
 
-    def _reopen(self, room: int = 0, like: os.stat_result | None = None) -> None:
-        """Open with `room` bytes to grow by. With `like`, start the file afresh."""
+    def _reopen(self, room: int = 0, afresh: Access | None = None) -> None:
+        """Open with `room` bytes to grow by. With `afresh`, make or empty the file first."""
         with self._writing, self._reading:
             self.close()
             self.openings += 1
             try:
-                if like:
-                    filesystem.touch(self.path, like)
+                if afresh:
+                    filesystem.touch(self.path, afresh)
                     os.truncate(self.path, 0)
                 status = self._status()
-                if not (status.st_size or like):
+                if not (status.size or afresh):
                     raise self._absent("empty")
                 self._open(status, room)
-                self._uuid, self._used, self.commits, self._audited = None, 0, 0, False
+                self.contents, self._audited = _Contents(), False
                 self._inspect()
             except (lmdb.Error, OSError) as error:
-                if not isinstance(error, lmdb.MapResizedError) or self._status().st_size == status.st_size:
+                if not isinstance(error, lmdb.MapResizedError) or self._status().size == status.size:
                     raise self._translated(error) from None
                 self._reopen(room)  # Another process was making it grow just then.
             finally:
                 if not self._seen:
                     self.close()
 
-    def _open(self, status: os.stat_result, room: int) -> None:
-        lock, size = self.path + LOCK_SUFFIX, status.st_size
+    def _open(self, status: _Status, room: int) -> None:
+        lock = self.path + LOCK_SUFFIX
         lockable = filesystem.may_write(lock if os.path.exists(lock) else os.path.dirname(lock))
         writable = lockable and filesystem.may_write(self.path)
         if writable:
-            filesystem.touch(lock, status)
+            filesystem.touch(lock, filesystem.access_of(self.path))
             filesystem.allocate(lock, _LOCK_BYTES)
         self._file = open(self.path, "r+b" if writable else "rb", buffering=0)  # noqa: SIM115
-        map_size = (size * (1 + POSIX) + room) // _MAP_STEP * _MAP_STEP + _MAP_STEP * (POSIX or room > 0)
+        map_size = _map_size(status.size, room)
         self._env = lmdb.open(
             self.path, map_size=map_size, subdir=False, readonly=not writable, lock=writable, readahead=False,
             max_readers=_READERS, max_spare_txns=0, lib_version=0,
         )  # fmt: skip
         self._env.reader_check()
-        self.identity, self._page_bytes = identity_of(status), self._env.stat()["psize"]
-        self._pin = Pin(self, self._file.fileno(), map_size)
+        self.identity, self._page_bytes = status.identity, self._env.stat()["psize"]
+        self._pin = MappedPin(self._file.fileno(), map_size, self.locate, self.damaged)
 
     def _translated(self, error: Exception) -> DatabaseError:
         if isinstance(error, lmdb.InvalidError | lmdb.VersionMismatchError):
@@ -261,9 +289,10 @@ class Environment:
             error, lmdb.CorruptedError | lmdb.PageNotFoundError | lmdb.BadTxnError | lmdb.MapResizedError
         ):
             return self.damaged(f"LMDB cannot follow its own structure ({error})")
-        if os.strerror(errno.ENOMEM) in str(error):
+        code = error.errno if isinstance(error, OSError) else getattr(error, "code", None)
+        if code == errno.ENOMEM:
             return OperationalError(f"{self.path} cannot be mapped: it is damaged, or address space is short")
-        short_write = os.strerror(errno.EIO) in str(error)
+        short_write = code == errno.EIO  # As LMDB reports one.
         return OperationalError(f"{self.path}: {error}{'; the disk may be full' * short_write}")
 
 
@@ -271,5 +300,9 @@ def identity_of(status: os.stat_result) -> tuple[int, int]:
     return status.st_dev, status.st_ino
 
 
-def _signature(status: os.stat_result) -> tuple[int, ...]:
-    return status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns
+def _map_size(size: int, room: int) -> int:
+    """In whole steps, for a file of `size` bytes that is about to grow by `room`."""
+    if POSIX:  # Address space is cheap, and a map that others outgrow must be made again.
+        return ((2 * size + room) // _MAP_STEP + 1) * _MAP_STEP
+    # Elsewhere the file is as large as its map, so only a writer may round up.
+    return ((size + room) // _MAP_STEP + (room > 0)) * _MAP_STEP

@@ -2,14 +2,15 @@
 
 import os
 import threading
-import uuid
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 from tsdb.store import filesystem
 from tsdb.store.sidecar import lmdb_format
 from tsdb.store.sidecar.environment import KEY, Environment, identity_of
 from tsdb.store.sidecar.header import Header, read_header, write_header
+from tsdb.store.values import KeyRange, Put
 
 SUFFIX = "-lmdb"
 
@@ -46,7 +47,7 @@ class Sidecar(Environment):
         """What is wrong with LMDB's own tree and free list. Nothing, if a writer got in the way."""
         from lmdb.verify import VerifyError, verify
 
-        pin, commits = self.pin(), self.commits
+        pin, commits = self.pin(), self.contents.commits
         try:
             faults = verify(self.path, subdir=False)
         except VerifyError as error:
@@ -54,43 +55,52 @@ class Sidecar(Environment):
         if not (faults or lmdb_format.is_safe_to_write(pin.memory, self._page_bytes, commits)):
             faults = [lmdb_format.INCONSISTENT]
         self._refresh()
-        return list(faults) if commits == self.commits else []
+        return list(faults) if commits == self.contents.commits else []
 
-    def create(self, like: os.stat_result, identity: bytes | None = None) -> None:
-        """Make the file, with the permissions of another, unless it is there with something in it."""
+    def create(self, access: filesystem.Access, version: int, uuid: bytes) -> None:
+        """Make the file, unless it is there with something in it."""
 
         def start(transaction: Any) -> None:
             if not transaction.cursor().first():
-                write_header(transaction, Header(identity or uuid.uuid4().bytes, 1, 1))
+                write_header(transaction, Header(version, uuid, next_key=1, offered=1))
 
         with self._writing:
             if not os.path.exists(self.path) or os.path.getsize(self.path) < _FIRST_BYTES:
-                self._reopen(like=like)
+                self._reopen(afresh=access)
             self._refresh()
-            if self._uuid is None:
+            if self.contents.uuid is None:
                 self._commit(start)
                 filesystem.sync_folder(self.path)
 
-    def write(self, values: Iterable[tuple[int, Any]]) -> None:
-        """Durably store (key, value) pairs, whose keys ascend from at least the next key."""
-        batch, size = [], 0
-        for pair in values:
-            batch.append(pair)
-            size += len(pair[1]) + self._page_bytes
+    @contextmanager
+    def writing(self) -> Iterator[Put]:
+        """Take values under keys that ascend from at least the next key. They are durable at the end."""
+        batch: list[tuple[int, Any]] = []
+        size = 0
+
+        def add(key: int, value: Any) -> None:
+            nonlocal batch, size
+            batch.append((key, value))
+            size += len(value) + self._page_bytes
             if size >= _COMMIT_BYTES:
                 self._put(batch, size)
                 batch, size = [], 0
+
+        yield add
         if batch:
             self._put(batch, size)
 
     def _put(self, batch: list[tuple[int, Any]], size: int) -> None:
+        # A leaf must hold two nodes, so LMDB gives a value of half a page or more pages of its own.
+        least = self._page_bytes // 2
+
         def put(transaction: Any) -> None:
-            header, least = read_header(transaction, self.path), self._page_bytes // 2
+            header = read_header(transaction, self.path)
             for key, value in batch:
                 padded = value if len(value) >= least else bytes(value).ljust(least, b"\0")
                 if key < header.next_key or not transaction.put(KEY.pack(key), padded, append=True):
                     raise self.damaged(f"key {key} is already taken")
-            write_header(transaction, header._replace(next_key=batch[-1][0] + 1))
+            write_header(transaction, header._replace(next_key=key + 1))
 
         self._commit(put, size + size // 16)
 
@@ -98,13 +108,14 @@ class Sidecar(Environment):
         """Durably note that a commit may name the keys below `stop`."""
 
         def note(transaction: Any) -> None:
-            identity, next_key, offered = read_header(transaction, self.path)
-            write_header(transaction, Header(identity, max(next_key, stop), max(offered, stop)))
+            header = read_header(transaction, self.path)
+            next_key, offered = max(header.next_key, stop), max(header.offered, stop)
+            write_header(transaction, header._replace(next_key=next_key, offered=offered))
 
         self._commit(note)
 
-    def free(self, ranges: Sequence[tuple[int, int]]) -> None:
-        """Delete the keys in some (first, stop) ranges, of which any may be gone already."""
+    def free(self, ranges: Sequence[KeyRange]) -> None:
+        """Delete the keys in some ranges, of which any may be gone already."""
 
         def delete(transaction: Any) -> None:
             cursor = transaction.cursor()
@@ -115,7 +126,7 @@ class Sidecar(Environment):
                     cursor.delete()
 
         self._refresh()
-        self._commit(delete, self._used // 64)
+        self._commit(delete, self.contents.used // 64)
 
 
 def open_sidecar(path: str) -> "Sidecar":

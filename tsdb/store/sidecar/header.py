@@ -4,27 +4,30 @@ import struct
 from typing import Any, NamedTuple
 
 from tsdb.errors import DatabaseError
-from tsdb.store.schema import FORMAT, check_format
-from tsdb.store.sidecar.addresses import checksum
+from tsdb.store.values import checksum
+from tsdb.store.versions import check_format
 
 _KEY = bytes(8)
-_FIELDS = struct.Struct("<8sI16sQQ")  # Then a checksum of them.
+_FIELDS = struct.Struct("<8sI16sQQ")  # The magic and a `Header`. Then comes a checksum of them.
+_CHECKSUM_BYTES = 8
 _MAGIC = b"tsdbpage"
 
 
 class Header(NamedTuple):
+    format: int
     uuid: bytes
     next_key: int
     offered: int  # No SQLite commit that names a key from here on has been attempted.
 
 
 def read_header(transaction: Any, path: str) -> Header:
-    stored = bytes(transaction.get(_KEY, b"")[: _FIELDS.size + 8])
+    stored = bytes(transaction.get(_KEY, b"")[: _FIELDS.size + _CHECKSUM_BYTES])
     if len(stored) < _FIELDS.size or not stored.startswith(_MAGIC):
         raise damaged(path, "it has no tsdb header")
-    _, version, *fields = _FIELDS.unpack_from(stored)
-    check_format(path, version)
-    if stored != _packed(header := Header(*fields)):
+    _, *fields = _FIELDS.unpack_from(stored)
+    header = Header(*fields)
+    check_format(path, header.format)
+    if stored != _packed(header):
         raise damaged(path, "its header fails its checksum")
     return header
 
@@ -38,5 +41,5 @@ def damaged(path: str, how: str) -> DatabaseError:
 
 
 def _packed(header: Header) -> bytes:
-    fields = _FIELDS.pack(_MAGIC, FORMAT, *header)
-    return fields + checksum(0, fields).to_bytes(8, "little")
+    fields = _FIELDS.pack(_MAGIC, *header)
+    return fields + checksum(0, fields).to_bytes(_CHECKSUM_BYTES, "little")

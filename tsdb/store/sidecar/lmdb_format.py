@@ -24,7 +24,7 @@ _BRANCH, _LEAF = 1, 2
 _LARGE = 1
 _KEY_BYTES = 8
 _TREE_FLAGS, _INTEGER_KEYS = 0x7E, 8
-_DEEPEST = 32
+_DEEPEST = 32  # LMDB's own cursors hold no deeper a path.
 
 
 def offsets_near(file: memoryview, page_bytes: int, commit: int, key: int) -> dict[int, int] | None:
@@ -39,7 +39,8 @@ def offsets_near(file: memoryview, page_bytes: int, commit: int, key: int) -> di
     try:
         for level in reversed(range(depth)):
             data = bytes(file[page * page_bytes : (page + 1) * page_bytes])
-            nodes = memoryview(data)[_PAGE.size : _PAGE.unpack_from(data)[2]].cast("H")
+            _, _, offsets_end, _ = _PAGE.unpack_from(data)
+            nodes = memoryview(data)[_PAGE.size : offsets_end].cast("H")
             if level:  # A branch's first key is not used.
                 after = bisect_right(nodes, key.to_bytes(_KEY_BYTES), 1, key=partial(_key_of, data))
                 low, high, _ = _NODE.unpack_from(data, nodes[after - 1])
@@ -99,7 +100,7 @@ class _Audit:
                 self._take(first, count := struct.unpack_from("=I", file, start - 4)[0])
                 _require(_PAGE.size + size <= count * page_bytes)
             listed = np.frombuffer(file[start : start + size], np.uint64)
-            _require(len(listed) and listed[0] < len(listed))
+            _require(len(listed) and listed[0] < len(listed))  # A count, and then that many pages.
             free = listed[1 : 1 + int(listed[0])]
             _require((free[1:] < free[:-1]).all() and (free <= last_page).all() and not taken[free].any())
             taken[free] = 1

@@ -10,36 +10,38 @@ from typing import Any
 import apsw
 
 from tsdb.errors import OperationalError
-from tsdb.store import filesystem, runs
+from tsdb.store import filesystem
+from tsdb.store.catalog import Catalog
 from tsdb.store.collection import Collection
-from tsdb.store.sidecar.environment import LOCK_SUFFIX
-from tsdb.store.sidecar.file import SUFFIX, Sidecar
 from tsdb.store.store import Store
+from tsdb.store.writing import runs
 
 _PAGES_AT_ONCE = 2048
+_VALUES_PER_REPORT = 256
 
 
-def backup(store: Store, path: str) -> None:
+def backup(catalog: Catalog, path: str) -> None:
     """Copy one snapshot to new files. The database gets its name last, so that one with a name is whole."""
+    store = catalog.store
     if store.db.txn_state("main") == apsw.SQLITE_TXN_WRITE:
         raise OperationalError("cannot back up uncommitted changes; commit or roll back first")
     path = os.path.realpath(path)
-    for taken in filter(os.path.exists, (path + ending for ending in ("", SUFFIX, "-wal", "-journal"))):
+    endings = "", *store.values.file_endings, "-wal", "-journal"
+    for taken in filter(os.path.exists, (path + ending for ending in endings)):
         if os.path.isdir(taken) or os.path.getsize(taken):
             raise OperationalError(f"{taken} exists, and a backup overwrites nothing; choose a new name")
     draft = f"{path}-{secrets.token_hex(4)}.partial"
     try:
         try:
-            filesystem.touch(draft, store.access())
+            filesystem.touch(draft, filesystem.access_of(store.path))
             with store.snapshot():
                 _copy_tables(store, draft)
-                if _copy_values(store, draft + SUFFIX, "backup"):
-                    os.replace(draft + SUFFIX, path + SUFFIX)
-                    filesystem.sync_folder(path)
+                if store.exists():
+                    store.values.back_up(_live_values(catalog, "backup"), draft, path)
             os.replace(draft, path)
             filesystem.sync_folder(path)
         finally:
-            filesystem.remove(draft, draft + SUFFIX, f"{draft}-journal")
+            filesystem.remove(*(draft + ending for ending in endings))
     except OSError as error:
         raise OperationalError(f"cannot write {path}: {error.strerror}") from None
     except apsw.FullError:  # SQLite's backup gives it no message.
@@ -54,43 +56,33 @@ def _copy_tables(store: Store, path: str) -> None:
             store.runner.report("backup", copy.page_count - copy.remaining, copy.page_count)
 
 
-def _copy_values(store: Store, path: str, task: str) -> bool:
-    """Write a sidecar with the values that the caller's snapshot names. False if it needs none."""
-    if (meta := store.meta()) is None:
-        return False
-    collections = store.collections()
+def _live_values(catalog: Catalog, task: str) -> Iterator[tuple[int, Any]]:
+    """The (key, value) pairs that the caller's snapshot names, verified and by key."""
+    store, collections = catalog.store, catalog.collections()
     total = sum(stop - first for collection in collections for first, stop in collection.key_ranges())
-
-    def values() -> Iterator[tuple[int, Any]]:
-        pin = store.pin()
-        for done, value in enumerate(heapq.merge(*(collection.values() for collection in collections)), 1):
-            yield value[0], pin.read(*value)
-            if done % 256 == 0 or done == total:
-                store.runner.report(task, done, total)
-
-    try:
-        with closing(Sidecar(path)) as copy:
-            copy.create(store.access(), meta.uuid)
-            copy.write(values() if total else ())
-            copy.offer(meta.next_key if meta.is_unused else store.sidecar.header().next_key)
-    finally:
-        filesystem.remove(path + LOCK_SUFFIX)
-    return True
+    if not total:
+        return
+    pin, names = store.values.pin(), heapq.merge(*(collection.values() for collection in collections))
+    for done, (key, size, expected) in enumerate(names, 1):
+        yield key, pin.read(key, size, expected)
+        if done % _VALUES_PER_REPORT == 0 or done == total:
+            store.runner.report(task, done, total)
 
 
-def optimize(store: Store) -> None:
+def optimize(catalog: Catalog) -> None:
     """Repack every collection, and then rewrite both files without their free space."""
-    db = store.db
+    store, db = catalog.store, catalog.db
     if db.readonly("main"):
         raise OperationalError("cannot optimize a read-only database")
     if db.in_transaction or db.txn_state() != apsw.SQLITE_TXN_NONE:
         raise OperationalError("cannot optimize in a transaction or under an unfinished cursor; end it first")
     try:
         _take_sole_access(db)
-        for collection in store.collections():
-            store.statement(collection, runs.repack, collection)
+        for collection in catalog.collections():
+            catalog.statement(collection, runs.repack, collection)
             _rebuild_tree(collection)
-        _shrink_sidecar(store)
+        if store.exists():
+            store.values.shrink(_live_values(catalog, "optimize"))
         db.execute("VACUUM; PRAGMA main.wal_checkpoint(TRUNCATE)").fetchall()
     finally:
         db.execute("PRAGMA main.locking_mode = NORMAL; PRAGMA main.schema_version").fetchall()
@@ -117,22 +109,3 @@ def _rebuild_tree(collection: Collection) -> None:
         db.execute(f"DROP TABLE {tables.tree}; {tables.tree_creation}")
         db.executemany(tables.tree_insertion, boxes)
         collection.restamp("pages")
-
-
-def _shrink_sidecar(store: Store) -> None:
-    """The old file and the new both hold every live value, so a crash may leave either."""
-    if store.meta() is None:
-        return
-    draft = f"{store.sidecar.path}.partial"
-    try:
-        try:
-            filesystem.remove(draft, draft + LOCK_SUFFIX)
-            with store.snapshot():
-                _copy_values(store, draft, "optimize")
-            store.check_in_place()
-            store.sidecar.replace_with(draft)
-        finally:
-            filesystem.remove(draft)
-    except OSError as error:
-        raise OperationalError(f"cannot replace {store.sidecar.path}: {error.strerror}") from None
-    store.db.execute("DELETE FROM main.tsdb_dead")

@@ -1,7 +1,7 @@
 """Changing a collection's rows.
 
-Callers check values first, and bracket these calls with `Store.begin_write` and `end_write`. A
-`Conflict` is raised before a single row's write has changed anything.
+Callers check values first, and bracket these calls with `Store.begin_write` and `end_write`.
+`AlreadyTaken` is raised before a single row's write has changed anything.
 """
 
 from collections.abc import Sequence
@@ -15,21 +15,22 @@ from tsdb.errors import DataError, IntegrityError
 from tsdb.kernels.pages.format import PAGE_ROWS
 from tsdb.series import Series
 from tsdb.sqltext import quote_name
-from tsdb.store import runs
-from tsdb.store.collection import MOST_PAGED_VALUES, Collection, Ids
-from tsdb.store.packer import Sources
+from tsdb.store.collection import Collection, Ids
+from tsdb.store.parts.pages import MOST_PAGED_VALUES
 from tsdb.store.schema import BUFFERED, RECORDING, insert_rows
+from tsdb.store.writing import runs
+from tsdb.store.writing.packer import Sources
 
 _MOST_REWRITTEN_VALUES = 1 << 12  # A row that an append takes past this becomes a recording.
 BUFFER_BYTES = 1 << 20
 _BUFFER_ROWS = 4096
 
 
-class Conflict(IntegrityError):
+class AlreadyTaken(IntegrityError):
     """A row's id or UNIQUE column is taken."""
 
 
-class Writer:
+class CollectionWriter:
     def __init__(self, collection: Collection) -> None:
         self.collection = collection
         self._store, self._db, self._tables = collection.store, collection.db, collection.tables
@@ -60,10 +61,10 @@ class Writer:
         try:
             self._cursor.execute(sql, values)
         except apsw.ConstraintError as error:
-            raise self._conflict(error) from None
+            raise self._taken(error) from None
 
-    def _conflict(self, error: Exception) -> Conflict:
-        return Conflict(str(error).replace(self._tables.all[0], self.collection.name))
+    def _taken(self, error: Exception) -> AlreadyTaken:
+        return AlreadyTaken(str(error).replace(self._tables.rows_name, self.collection.name))
 
     def _remove_rivals(self, kept: int | None, row: int | None, columns: dict[int, Any]) -> None:
         claims = [("id", row)]
@@ -86,7 +87,8 @@ class Writer:
         if replace:
             self._remove_rivals(row, new_row, columns)
             found = self.collection.locate(row) or found  # That may have rewritten its run.
-        if values is None and new_row != row and found[0] != RECORDING:
+        place, _ = found
+        if values is None and new_row != row and place != RECORDING:
             values = self.collection.read(row)  # A record holds its id.
         changes = {self._names[at]: value for at, value in columns.items()} | {"id": new_row}
         revision = self._store.token()
@@ -98,9 +100,9 @@ class Writer:
         self._try(f"UPDATE {self._tables.rows} SET {assignments} WHERE id = ?", (*changes.values(), row))
         if new_row > row:
             sequence = "UPDATE main.sqlite_sequence SET seq = max(seq, ?) WHERE name = ?"
-            self._db.execute(sequence, (new_row, self._tables.all[0]))
+            self._db.execute(sequence, (new_row, self._tables.rows_name))
         if values is not None:
-            self._remove(row, found[0])
+            self._remove(row, place)
             self._put(new_row, revision, values)
         elif new_row != row:
             self.collection.recordings.renumber(row, new_row)
@@ -120,8 +122,9 @@ class Writer:
 
     def delete(self, row: int) -> None:
         if found := self.collection.locate(row):
+            place, _ = found
             self._cursor.execute(f"DELETE FROM {self._tables.rows} WHERE id = ?", (row,))
-            self._remove(row, found[0])
+            self._remove(row, place)
 
     def _put(self, row: int, revision: int, values: Series) -> None:
         """Store a listed row's series."""
@@ -130,7 +133,7 @@ class Writer:
             return
         self._cursor.execute(self._insert_buffered, (row, revision, series.encode(values)))
         self._room -= max(values.nbytes, BUFFER_BYTES // _BUFFER_ROWS)
-        if self._room <= 0 or self._room_transaction is not self._store.transaction:
+        if self._room <= 0 or self._room_transaction is not self._store.transaction():
             self._flush_if_full()
 
     def _flush_if_full(self) -> None:
@@ -143,7 +146,7 @@ class Writer:
             self._room = (
                 BUFFER_BYTES - self._db.execute(f"SELECT sum(max(length(series), {least})) FROM {table}").get
             )
-        self._room_transaction = self._store.transaction
+        self._room_transaction = self._store.transaction()
         if self._room <= 0:
             runs.flush(self.collection)
             runs.merge_piles(self.collection)
@@ -187,7 +190,7 @@ class Writer:
                 fields = [ids, places, lengths, np.broadcast_to(revision, count), *columns]
                 insert_rows(self._db, f"INSERT INTO {self._tables.rows}", fields)
             except apsw.ConstraintError as error:
-                raise self._conflict(error) from None
+                raise self._taken(error) from None
             return ids, slice(None)
         listed = {}
         given = [None] * count if ids is None else ids.tolist()
@@ -196,7 +199,7 @@ class Writer:
         ):
             try:
                 listed[self._list(row, place, length, revision, fields, on_conflict == "replace")] = at
-            except Conflict:
+            except AlreadyTaken:
                 continue
         # Later rows may have replaced earlier ones.
         kept = self.collection.ids(np.array(sorted(listed), np.int64)).tolist()
@@ -205,7 +208,7 @@ class Writer:
 
     def _next_ids(self, count: int) -> Ids:
         sql = "SELECT seq FROM main.sqlite_sequence WHERE name = ?"
-        last = self._db.execute(sql, (self._tables.all[0],)).get or 0
+        last = self._db.execute(sql, (self._tables.rows_name,)).get or 0
         if last + count >= 2**63:
             raise DataError(f"collection {self.collection.name!r} has run out of automatic ids")
         return np.arange(1, count + 1) + last

@@ -11,11 +11,11 @@ import numpy as np
 from tsdb import series
 from tsdb.errors import DatabaseError, OperationalError
 from tsdb.kernels.pages.format import PAGE_ROWS
-from tsdb.store import runs
-from tsdb.store.collection import Collection, StoredPage
-from tsdb.store.packer import Draft, pack_page
+from tsdb.store.catalog import Catalog
+from tsdb.store.collection import Collection
 from tsdb.store.schema import BUFFERED, RECORDING
-from tsdb.store.store import Store
+from tsdb.store.writing import runs
+from tsdb.store.writing.packer import Draft, pack_page
 
 Check = Callable[[], Iterable[str]]
 
@@ -33,16 +33,17 @@ _SYMPTOMS = (
 )
 
 
-def problems(store: Store) -> list[tuple[str | None, str]]:
+def problems(catalog: Catalog) -> list[tuple[str | None, str]]:
     """Each problem, after the name of its collection if it has one."""
-    collections: list[Collection] = []
+    store, collections = catalog.store, list[Collection]()
 
-    def catalog() -> Iterator[str]:
-        collections.extend(store.collections())
-        yield from _sidecar(store, collections)
+    def values() -> Iterator[str]:
+        collections.extend(catalog.collections())
+        if store.exists():
+            yield from store.values.problems([keys for each in collections for keys in each.key_ranges()])
 
     with store.snapshot():
-        found = [(None, text) for check in (catalog, lambda: _tables(store.db)) for text in _outcome(check)]
+        found = [(None, text) for check in (values, lambda: _tables(store.db)) for text in _outcome(check)]
         named = [
             (collection.name, text)
             for collection in collections
@@ -69,25 +70,6 @@ def _tables(db: apsw.Connection) -> Iterator[str]:
     return (f"SQLite: {text}" for (text,) in db.execute("PRAGMA main.integrity_check") if text != "ok")
 
 
-def _sidecar(store: Store, collections: list[Collection]) -> Iterator[str]:
-    """Every key that was committed is in use once, or dead, or gone."""
-    meta = store.meta()
-    if meta is None or meta.is_unused:
-        return
-    store.pin()
-    sidecar = store.sidecar
-    yield from (str(sidecar.damaged(fault)) for fault in sidecar.structural_faults())
-    dead: list[Any] = store.db.execute("SELECT first, stop FROM main.tsdb_dead").fetchall()
-    live = [keys for collection in collections for keys in collection.key_ranges()]
-    reached = meta.first_key
-    for first, stop in sorted([*live, *dead, (meta.next_key, meta.next_key)]):
-        if first < reached:
-            yield f"key {first} is claimed twice, or is not this database's"
-        elif sidecar.holds_any(reached, first):
-            yield f"{sidecar.path} has values from key {reached} on that nothing names"
-        reached = max(reached, stop)
-
-
 def _listing(collection: Collection) -> Iterator[str]:
     db, tables = collection.db, collection.tables
     named = "SELECT 1 FROM main.sqlite_schema WHERE type = 'table' AND name = ? COLLATE NOCASE"
@@ -105,40 +87,32 @@ def _runs(collection: Collection) -> Iterator[str]:
     if sum(run.pages for run in stored) != db.execute(f"SELECT count(*) FROM {table}").get:
         yield "its pages and its runs disagree"
     for run in stored:
-        key, rows, live, shapes = run.first, 0, 0, set()
+        key, rows, live, layouts = run.first, 0, 0, set()
         entries: Any = db.execute(
-            f"SELECT key, live FROM {table} WHERE key >= ? AND key < ? ORDER BY key", run[:2]
+            f"SELECT key, live FROM {table} WHERE key >= ? AND key < ? ORDER BY key", (run.first, run.stop)
         )
         for first, mask in entries:
-            page = collection.page(first)
-            key += len(page.layout.value_sizes(page.rows)) * (first == key)
+            page = collection.pages[first]
+            key += page.value_count if first == key else 0
             rows, live = rows + page.rows, live + int.from_bytes(mask).bit_count()
-            shapes.add(page.layout[:2])
-        if (key, rows, live, shapes) != (
-            run.stop,
-            run.rows,
-            run.live,
-            runs.shapes_of(collection, run),
-        ):
+            layouts.add((page.layout.span, page.layout.length))
+        if (key, rows, live, layouts) != (run.stop, run.rows, run.live, runs.layouts_of(collection, run)):
             yield f"run {run.first} disagrees with its pages"
 
 
 def _pages(collection: Collection) -> Iterator[str]:
     db, table = collection.db, collection.tables.pages
     total = db.execute(f"SELECT count(*) FROM {table}").get
-    entries: Any = db.execute(f"SELECT key, span, length, rows, checksums, live, outline FROM {table}")
-
-    def check(*shape: Any, live: bytes, outline: bytes) -> Iterator[str]:
-        return _page(collection, collection.stored_page(*shape), live, outline)
-
-    for done, (*shape, live, outline) in enumerate(entries, 1):
-        yield from _outcome(functools.partial(check, *shape, live=live, outline=outline))
+    entries: Any = db.execute(f"SELECT live, outline, key, span, length, rows, checksums FROM {table}")
+    for done, entry in enumerate(entries, 1):
+        yield from _outcome(functools.partial(_page, collection, *entry))
         collection.store.runner.report("check", done, total)
 
 
-def _page(collection: Collection, page: StoredPage, live: bytes, outline: bytes) -> Iterator[str]:
+def _page(collection: Collection, live: bytes, outline: bytes, *entry: Any) -> Iterator[str]:
     """Pack the page's series again, and compare all that searches prune by."""
-    with collection.store.pin() as pin:
+    page = collection.pages.checked(*entry)
+    with collection.store.values.pin() as pin:
         summary, *_ = (pin.read(*value) for value in page.values())
         places = page.key * PAGE_ROWS + np.arange(page.rows)
         sources = runs.stored_sources(collection, pin, places, page.layout.span, page.layout.length)
@@ -153,13 +127,13 @@ def _page(collection: Collection, page: StoredPage, live: bytes, outline: bytes)
     if not np.all(outward >= -1e-9 * np.abs(packed.box).max()):
         yield f"the R-tree has no box around the series of page {page.key}"
 
-    slots = np.flatnonzero(np.unpackbits(np.frombuffer(live, np.uint8), bitorder="little"))
-    if len(live) != PAGE_ROWS // 8 or (slots >= page.rows).any():
+    slots = collection.pages.live_places([(page.key, live)]) % PAGE_ROWS
+    if (slots >= page.rows).any():
         yield f"page {page.key} lists more rows than it has"
         return
     slots = slots[np.argsort(sources.ids[slots])]
     expected = sources.ids[slots], places[slots], sources.lengths[slots]
-    if not np.array_equal(collection.gather("tsdb_place, tsdb_length", expected[0]), expected):
+    if not np.array_equal(collection.gather("tsdb_place, tsdb_length", sources.ids[slots]), expected):
         yield f"the rows in page {page.key} are not those said to be there"
 
 
@@ -185,7 +159,7 @@ def _recordings(collection: Collection) -> Iterator[str]:
             yield f"row {row} is listed with {length} points but has {stored}"
             continue
         for value in recordings.values(row):
-            collection.store.pin().read(*value)
+            collection.store.values.pin().read(*value)
         for start in range(0, length, step := _CHUNKS_AT_ONCE * recordings.chunk_length):
             series.check_values(recordings.read(row, start, min(start + step, length)), f"row {row}")
             collection.store.runner.report("check", min(start + step, length), length)

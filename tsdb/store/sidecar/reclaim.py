@@ -7,54 +7,49 @@ modes a commit waits out all readers, and nothing needs proving.
 
 from collections.abc import Iterable
 from contextlib import closing
-from typing import TYPE_CHECKING
+from typing import Any
 
 import apsw
 
+from tsdb.store.sidecar.file import Sidecar
 from tsdb.store.sidecar.header import Header
-
-if TYPE_CHECKING:
-    from tsdb.store.store import Store
+from tsdb.store.values import KeyRange
 
 
-def bury(store: "Store", ranges: Iterable[tuple[int, int]]) -> None:
-    rows = ((first, stop, store.transaction.token) for first, stop in ranges)
-    store.db.executemany("INSERT INTO main.tsdb_dead VALUES (?, ?, ?, NULL)", rows)
+def bury(db: apsw.Connection, token: int, ranges: Iterable[KeyRange]) -> None:
+    """List keys as dead. Here and below, `token` is that of the transaction under way."""
+    rows = ((first, stop, token) for first, stop in ranges)
+    db.executemany("INSERT INTO main.tsdb_dead VALUES (?, ?, ?, NULL)", rows)
 
 
-def drop_orphans(store: "Store", first: int, header: Header) -> None:
+def drop_orphans(db: apsw.Connection, token: int, sidecar: Sidecar, first: int, header: Header) -> None:
     """Give up the keys from `first` on, which writes that were rolled back or killed have left.
 
     No reader ever knew them. But a writer that died in its commit may have left it whole in the log,
     where recovery would find it until another commit takes its place. So offered keys must wait.
     """
     if first < header.offered:
-        bury(store, [(first, header.offered)])
-        store.db.execute("UPDATE main.tsdb_store SET next_key = ?", (first := header.offered,))
+        bury(db, token, [(first, header.offered)])
+        db.execute("UPDATE main.tsdb_store SET next_key = ?", (first := header.offered,))
     if first < header.next_key:
-        store.sidecar.free([(first, header.next_key)])
+        sidecar.free([(first, header.next_key)])
 
 
-def free_unreachable(store: "Store") -> None:
+def free_unreachable(db: apsw.Connection, token: int, sidecar: Sidecar) -> None:
     """Free what earlier transactions buried. The caller holds the write lock, so the log stands still."""
-    db = store.db
-    earlier = "writer != ?1"
-    if not db.execute(
-        f"SELECT 1 FROM main.tsdb_dead WHERE {earlier} LIMIT 1", (store.transaction.token,)
-    ).fetchall():
+    if not db.execute("SELECT 1 FROM main.tsdb_dead WHERE writer != ? LIMIT 1", (token,)).fetchall():
         return
     modes = db.pragma("journal_mode", schema="main"), db.pragma("locking_mode", schema="main")
     logged, copied = _checkpoint(db) if modes == ("wal", "normal") else (0, 0)
     if logged < 0:
         return
-    values = store.transaction.token, logged, copied
-    gone = db.execute(
-        f"DELETE FROM main.tsdb_dead WHERE {earlier} AND (?3 = ?2 OR frame <= ?3) RETURNING first, stop",
-        values,
+    gone: list[Any] = db.execute(
+        "DELETE FROM main.tsdb_dead WHERE writer != ? AND (? OR frame <= ?) RETURNING first, stop",
+        (token, copied == logged, copied),
     ).fetchall()
-    db.execute(f"UPDATE main.tsdb_dead SET frame = ?2 WHERE {earlier} AND frame IS NULL", values[:2])
+    db.execute("UPDATE main.tsdb_dead SET frame = ? WHERE writer != ? AND frame IS NULL", (logged, token))
     if gone:
-        store.sidecar.free(gone)  # type: ignore[arg-type]
+        sidecar.free(gone)
 
 
 def _checkpoint(db: apsw.Connection) -> tuple[int, int]:

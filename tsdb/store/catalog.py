@@ -1,0 +1,108 @@
+"""A database's collections, by name."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import apsw
+
+from tsdb.errors import OperationalError, ProgrammingError
+from tsdb.sqltext import quote_name
+from tsdb.store import definition
+from tsdb.store.collection import Collection
+from tsdb.store.schema import Tables
+from tsdb.store.store import Store
+from tsdb.store.versions import check_format
+
+Result = TypeVar("Result")
+
+_CATALOG = "SELECT key, name, definition, format, first_key, next_key FROM main.tsdb_catalog, main.tsdb_store"
+
+
+class Catalog:
+    """It keeps each `Collection` for as long as that exists, and with it whatever has been cached there."""
+
+    def __init__(self, store: Store) -> None:
+        self.store, self.db = store, store.db
+        self._collections: dict[int, Collection] = {}
+
+    def close(self) -> None:
+        self._collections.clear()
+        self.store.close()
+
+    def collections(self) -> list[Collection]:
+        return self._load(" ORDER BY name")
+
+    def collection(self, name: object = None) -> Collection:
+        """The collection of that name, or with None the only one."""
+        if name is not None and not isinstance(name, str):
+            raise ProgrammingError(f"collection must be a name, not {name!r:.40}")
+        found = self._load(" LIMIT 2") if name is None else self._load(" WHERE name = ?", name)
+        if len(found) == 1:
+            return found[0]
+        names = ", ".join(repr(collection.name) for collection in self.collections())
+        if not names:
+            problem = "the database has no collection" if name is None else f"no such collection: {name!r}"
+            raise ProgrammingError(f"{problem}; make one with CREATE VIRTUAL TABLE ... USING tsdb()")
+        problem = "name a collection" if name is None else f"no such collection: {name!r}"
+        raise ProgrammingError(f"{problem}; the database has {names}")
+
+    def collection_by_key(self, key: int) -> Collection:
+        for collection in self._load(" WHERE key = ?", key):
+            return collection
+        raise OperationalError("the collection has been dropped")
+
+    def _load(self, clause: str, *values: Any) -> list[Collection]:
+        self.store.check_sound()
+        try:
+            rows: list[Any] = self.db.execute(_CATALOG + clause, values).fetchall()
+        except apsw.SQLError:
+            if not self.store.exists():
+                return []
+            raise
+        found = []
+        for key, name, text, version, first_key, next_key in rows:
+            check_format(self.db.filename, version)
+            self.store.values.check_holds(first_key, next_key)
+            collection = self._collections.get(key)
+            if collection is None or collection.definition != text:
+                collection = self._collections[key] = Collection(self.store, key, name, text)
+            collection.name = name
+            found.append(collection)
+        return found
+
+    def create(
+        self, name: str, settings: definition.Settings, columns: tuple[definition.Column, ...]
+    ) -> Collection:
+        if not self.store.exists():
+            self.store.create()
+        text = definition.to_json(settings, columns)
+        self.db.execute(
+            "INSERT INTO main.tsdb_catalog VALUES (NULL, ?1, ?2, ?3, ?3)", (name, text, self.store.token())
+        )
+        self.db.execute(Tables(self.db.last_insert_rowid()).creation(columns))
+        return self.collection(name)
+
+    def rename(self, collection: Collection, name: str) -> None:
+        self.db.execute("UPDATE main.tsdb_catalog SET name = ? WHERE key = ?", (name, collection.key))
+
+    def drop(self, collection: Collection) -> None:
+        # A dropped table hears nothing of the commit, nor of a savepoint that brings it back.
+        self.store.prepare_commit()
+        self.store.generation += 1
+        self.store.savepoint_opened()
+        self.store.values.discard(collection.key_ranges())
+        self.db.execute("DELETE FROM main.tsdb_catalog WHERE key = ?", (collection.key,))
+        for table in collection.tables.all:
+            self.db.execute(f"DROP TABLE main.{table}")
+        self._collections.pop(collection.key, None)
+
+    def statement(self, collection: Collection, write: Callable[..., Result], *arguments: Any) -> Result:
+        """Make a call one write to a collection, all or nothing, as if it were an SQL statement."""
+
+        def enlist() -> None:
+            """Have SQLite tell the table of the transaction's events."""
+            self.db.execute(f"DELETE FROM main.{quote_name(collection.name)} WHERE 0")
+            if self.collection(collection.name) is not collection:
+                raise OperationalError(f"collection {collection.name!r} has just been dropped")
+
+        return self.store.atomically(enlist, lambda: write(*arguments))

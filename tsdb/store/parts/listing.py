@@ -1,0 +1,128 @@
+"""What SQLite alone can say of a collection: its definition, and its rows' ids, lengths and places."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import apsw
+import numpy as np
+from numpy.typing import NDArray
+
+from tsdb.errors import DatabaseError, DataError
+from tsdb.sqltext import BUILT_IN
+from tsdb.store import definition
+from tsdb.store.schema import RECORDING, Tables, select_integers
+from tsdb.store.store import Store
+
+Ids = NDArray[np.int64]
+
+_IDS_AT_ONCE = 1 << 16
+
+
+class Stamp(NamedTuple):
+    """Changes whenever a series does."""
+
+    pages: int  # With each run written or dropped.
+    rows: int  # With each row removed, and each change to a recording.
+    buffer: int | None  # With each row put in the write buffer.
+
+
+class Listing:
+    def __init__(self, store: Store, key: int, name: str, text: str) -> None:
+        self.store, self.db, self.key, self.name, self.definition = store, store.db, key, name, text
+        self.settings, self.columns = definition.from_json(name, text)
+        self.tables = Tables(key)
+        self._stamp_sql = (
+            "SELECT pages_stamp, rows_stamp, "
+            f"(SELECT revision FROM {self.tables.buffer} ORDER BY arrival DESC LIMIT 1) "
+            f"FROM main.tsdb_catalog WHERE key = {key:d}"
+        )
+
+    def damaged(self, how: str) -> DatabaseError:
+        return definition.damaged(self.name, how)
+
+    def stamp(self) -> Stamp:
+        return Stamp(*self.db.execute(self._stamp_sql).get)
+
+    def restamp(self, part: str) -> None:
+        self.db.execute(
+            f"UPDATE main.tsdb_catalog SET {part}_stamp = ? WHERE key = ?", (self.store.token(), self.key)
+        )
+
+    def count(self) -> int:
+        tables = self.tables
+        return int(
+            self.db.execute(
+                f"SELECT (SELECT total(live) FROM {tables.runs}) + (SELECT count(*) FROM {tables.buffer}) "
+                f"+ (SELECT count(*) FROM {tables.rows} WHERE tsdb_place = {RECORDING})"
+            ).get
+        )
+
+    def locate(self, row: int) -> tuple[int, int] | None:
+        """A row's place and length."""
+        sql = f"SELECT tsdb_place, tsdb_length FROM {self.tables.rows} WHERE id = ?"
+        return self.db.execute(sql, (row,)).get
+
+    def scan(self, columns: str, ids: Ids | None = None, rows: int = _IDS_AT_ONCE) -> Iterator[Ids]:
+        """The ids and some integer columns of all rows, or of the sorted `ids`, in parts and by id."""
+        columns = f"id, {columns}".rstrip(", ")
+        if ids is not None:
+            for start in range(0, len(ids), rows):
+                chosen = apsw.carray(np.ascontiguousarray(ids[start : start + rows], np.int64))
+                if (found := select_integers(self.db, columns, self.tables.chosen_rows, [chosen])).size:
+                    yield _by_id(found)
+            return
+        following, least = f"{self.tables.rows} WHERE id >= ? ORDER BY id LIMIT ?", -(2**63)
+        while least < 2**63 and (found := select_integers(self.db, columns, following, [least, rows])).size:
+            least = int(found[0].max()) + 1
+            yield _by_id(found)
+
+    def gather(self, columns: str, ids: Ids | None = None) -> NDArray[np.int64]:
+        """All of `scan` in one array."""
+        width = 1 + len(columns.split(", ")) * bool(columns)
+        return np.concatenate([np.empty((width, 0), np.int64), *self.scan(columns, ids)], axis=1)
+
+    def ids(self, among: Ids | None = None) -> Ids:
+        return self.gather("", among)[0]
+
+    def revisions(self, ids: Ids | None = None) -> tuple[Ids, Ids]:
+        found, revisions = self.gather("tsdb_revision", ids)
+        return found, revisions
+
+    def lengths(self, ids: Ids | None = None) -> tuple[int, int]:
+        """The shortest and the longest, or (0, 0) if there are no rows."""
+        if ids is not None:
+            lengths = self.gather("tsdb_length", ids)[1]
+            return (int(lengths.min()), int(lengths.max())) if len(lengths) else (0, 0)
+        tables = self.tables
+        shortest, longest = self.db.execute(
+            f"""SELECT min(span), max(length) FROM (
+                SELECT value ->> 0 AS span, value ->> 1 AS length
+                FROM {tables.runs}, {BUILT_IN}.json_each(shapes)
+                UNION ALL SELECT tsdb_length, tsdb_length FROM {tables.rows}
+                WHERE id IN (SELECT id FROM {tables.buffer})
+                UNION ALL SELECT tsdb_length, tsdb_length FROM {tables.rows} WHERE tsdb_place = {RECORDING}
+            )"""
+        ).get
+        if shortest != longest:  # Pages only bound the lengths of the rows that are left in them.
+            shortest, longest = self.db.execute(
+                f"SELECT min(tsdb_length), max(tsdb_length) FROM {tables.rows}"
+            ).get
+        return shortest or 0, longest or 0
+
+    def shape(self, ids: Ids | None = None) -> tuple[int, int] | None:
+        """The (length, channels) that all these rows must share, or None if there are none."""
+        shortest, longest = self.lengths(ids)
+        self._check_one_length(shortest, longest)
+        return (longest, self.settings.channels) if longest else None
+
+    def _check_one_length(self, shortest: int, longest: int) -> None:
+        if shortest != longest:
+            raise DataError(
+                f"this needs rows of one length, but those of {self.name!r} have from {shortest} to "
+                f"{longest} points; make them equal with ts_resample(series, n), or choose rows of one length"
+            )
+
+
+def _by_id(columns: Ids) -> Ids:
+    ids = columns[0]
+    return columns[:, ids.argsort()] if (ids[1:] < ids[:-1]).any() else columns

@@ -1,0 +1,1 @@
+"""Work on a whole database: checking, copying and shrinking it."""

@@ -1,0 +1,125 @@
+"""All that the store asks of the place where pages and chunks lie: immutable values under integer keys.
+
+Keys count up from 1. Callers keep each value's key, size and checksum in SQLite, and read it by those.
+"""
+
+import mmap
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager
+from typing import Any, Protocol, Self
+
+import numpy as np
+import xxhash
+
+from tsdb.kernels.pages.format import ADDRESS_BITS, DIRECTORY_BITS
+
+KeyRange = tuple[int, int]  # first, stop
+ValueName = tuple[int, int, int]  # key, size, checksum
+Put = Callable[[int, Any], None]  # key, bytes
+
+# A key's low DIRECTORY_BITS choose its slot in a pin's directory. The slot is a positive int64 with the
+# rest of the key above ADDRESS_BITS of address, counted in 16 bytes. What does not fit is not remembered.
+_SLOT = (1 << DIRECTORY_BITS) - 1
+_ADDRESS = (1 << ADDRESS_BITS) - 1
+_ALIGNMENT_BITS = 4
+_ADDRESS_LIMIT = 1 << (ADDRESS_BITS + _ALIGNMENT_BITS)
+_KEY_LIMIT = 1 << (63 - ADDRESS_BITS + DIRECTORY_BITS)
+
+
+def checksum(key: int, value: Any) -> int:
+    """63 bits, so that SQLite can hold it."""
+    return xxhash.xxh3_64_intdigest(value, key) >> 1
+
+
+class Pin(ABC):
+    """Gives values addresses, good while it is referred to and the caller's SQLite snapshot lasts.
+
+    Any thread may use it, and kernels look verified values up in its `directory` by themselves.
+    """
+
+    def __init__(self) -> None:
+        self._slots, self._checksums = _table(), _table()
+        self.directory = np.frombuffer(self._slots, np.int64)
+        self.directory_address: int = self.directory.ctypes.data
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:  # noqa: B027
+        """The `with` block has held the reference that keeps addresses good."""
+
+    @abstractmethod
+    def verify(self, key: int, size: int, expected: int) -> int:
+        """Check a value against its checksum, `_remember` it and return its address, a multiple of 16."""
+
+    @abstractmethod
+    def read(self, key: int, size: int, expected: int) -> memoryview:
+        """A value, freshly checked. The view keeps its own memory alive."""
+
+    def address(self, key: int, size: int, expected: int) -> int:
+        """Like `verify`, but it reads only a value that this process has not touched yet."""
+        slot = self._slots[key & _SLOT]
+        known = slot and slot >> ADDRESS_BITS == key >> DIRECTORY_BITS
+        if known and self._checksums[key & _SLOT] == expected:
+            return (slot & _ADDRESS) << _ALIGNMENT_BITS
+        return self.verify(key, size, expected)
+
+    def known_addresses(self, keys: Any) -> Any:
+        """The addresses of an array of keys, with 0 for those that `address` must find."""
+        slots = self.directory[keys & _SLOT]
+        known = slots >> ADDRESS_BITS == keys >> DIRECTORY_BITS
+        return np.where(known, slots & _ADDRESS, 0) << _ALIGNMENT_BITS
+
+    def forget(self, first: int, stop: int) -> None:
+        """Have a range of keys verified again."""
+        self.directory[np.arange(first, min(stop, first + len(self.directory))) & _SLOT] = 0
+
+    def _remember(self, key: int, address: int, expected: int) -> None:
+        if address < _ADDRESS_LIMIT and key < _KEY_LIMIT:
+            self._slots[key & _SLOT] = (key >> DIRECTORY_BITS) << ADDRESS_BITS | address >> _ALIGNMENT_BITS
+            self._checksums[key & _SLOT] = expected
+
+
+def _table() -> memoryview:
+    """An int64 for each slot, taking no memory until it is used."""
+    return memoryview(mmap.mmap(-1, 8 << DIRECTORY_BITS, access=mmap.ACCESS_COPY)).cast("q")
+
+
+class ValueStore(Protocol):
+    """One connection's values. Changes need SQLite's write lock, and commit or roll back with it."""
+
+    file_endings: tuple[str, ...]  # What it adds to the database's name, for files of its own.
+    epoch: int  # Changes when a key that this connection has used may come to name another value.
+
+    def create(self) -> None:
+        """Begin to keep values, for a database whose first collection is being made."""
+
+    def check_holds(self, first_key: int, next_key: int) -> None:
+        """Refuse to go on unless these keys, from `tsdb_store`, are here. Every statement asks."""
+
+    def pin(self) -> Pin:
+        """Addresses for the values of a snapshot that was taken before this call."""
+
+    def prepare_write(self) -> int:
+        """Recover, free what can be freed, and return the key that the next value must get."""
+
+    def writing(self, stop: int) -> AbstractContextManager[Put]:
+        """Take a value for each key in turn, from the one that `prepare_write` gave up to `stop`."""
+
+    def discard(self, ranges: list[KeyRange]) -> None:
+        """Give up keys. Their values stay for as long as any snapshot or savepoint can name them."""
+
+    def prepare_commit(self) -> None:
+        """Hear that SQLite is about to commit a transaction that has written values."""
+
+    def problems(self, live: list[KeyRange]) -> Iterator[str]:
+        """What is wrong with it, given the keys that are in use."""
+
+    def back_up(self, live: Iterable[tuple[int, Any]], draft: str, path: str) -> None:
+        """Give these (key, value) pairs to the copy of the tables at `draft`, which is to become `path`."""
+
+    def shrink(self, live: Iterable[tuple[int, Any]]) -> None:
+        """Keep only these (key, value) pairs, and no free space. Nobody else has the database open."""
+
+    def close(self) -> None: ...
