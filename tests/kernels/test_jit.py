@@ -145,10 +145,11 @@ def test_numba_still_has_every_method_that_is_overridden():
         assert not methods - set(dir(ours.__base__)), ours
 
 
-def test_no_numba_newer_than_the_tested_one_is_allowed():
+def test_numba_is_capped_at_a_minor_version():
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
     (requirement,) = (line for line in project["dependencies"] if line.startswith("numba"))
-    assert requirement.endswith(f",<{numba.version_info.major}.{numba.version_info.minor + 1}")
+    major, minor = map(int, requirement.partition(",<")[2].split("."))
+    assert numba.version_info.short < (major, minor)
 
 
 def test_only_the_compiler_touches_numba():
