@@ -79,6 +79,49 @@ def test_the_tree_prunes_and_the_counters_add_up(walks, rng, band):
     assert io["series_read"] < len(batch) / 4
 
 
+@pytest.mark.parametrize("k", [1, 64, 100, 256])
+def test_every_stage_prunes_at_a_small_k_or_a_large_one(walks, rng, k):
+    con, batch = walks
+    query = np.linspace(0, 12, 32) + rng.normal(size=32).cumsum()
+    found = con.execute("SELECT distance FROM dtw_knn(?, ?, 't', 3)", [query, k]).fetchall()
+    assert np.array_equal(np.ravel(found), np.sort(naive.dtw_many(query, batch[:, :, None], 3))[:k])
+    check_counters(con)
+    pruned = {name: count for name, count in last_search(con).items() if name.startswith("pruned")}
+    del pruned["pruned_box"]  # At this length the page's box is no finer than the tree's.
+    assert len(pruned) == 5
+    assert all(pruned.values()), pruned
+
+
+def test_summaries_are_mostly_left_unread_where_they_prune_nothing(con, rng):
+    con.execute("CREATE VIRTUAL TABLE t USING tsdb()")
+    con.insert("t", rng.normal(size=(64 * 256, 16)))
+    con.execute("INSERT INTO t(t) VALUES ('optimize')")
+    reads = []
+    for strategy in "scan", "index":
+        sql = "SELECT count(*) FROM dtw_range(?, 1e9, 't', 0) WHERE strategy = ?"
+        assert con.execute(sql, [np.zeros(16), strategy]).fetchall() == [(64 * 256,)]
+        reads.append(last_search(con)["pages_read"])
+    assert 64 // 16 <= reads[1] - reads[0] < 64 // 2
+
+
+def test_an_index_goes_with_its_collection(con, rng):
+    from tsdb.search.index_cache import Index
+
+    def count_indexes():
+        gc.collect()
+        return sum(type(thing) is Index for thing in gc.get_objects())
+
+    before = count_indexes()
+    with con:
+        con.execute("CREATE VIRTUAL TABLE t USING tsdb()")
+        con.insert("t", rows := rng.normal(size=(50, 8)))
+    con.knn("t", rows, 1)
+    assert count_indexes() == before + 1
+    with con:
+        con.execute("DROP TABLE t")
+    assert count_indexes() == before
+
+
 def test_a_batch_equals_its_queries_one_by_one(walks, rng):
     con, _ = walks
     queries = [rng.normal(size=rng.integers(25, 40)).cumsum() for _ in range(20)]
@@ -102,15 +145,16 @@ def test_rows_too_long_for_pages_are_searched_too(con, rng):
 def test_recordings_join_many_matches_without_a_sort_for_each(con, rng, monkeypatch):
     from tsdb.search import nearest
 
-    sorts, ranked = [], nearest._ranked
-    monkeypatch.setattr(nearest, "_ranked", lambda *found: sorts.append(1) or ranked(*found))
+    sorts, ranked = [], nearest.ranked
+    monkeypatch.setattr(nearest, "ranked", lambda *found: sorts.append(1) or ranked(*found))
     con.execute("CREATE VIRTUAL TABLE t USING tsdb()")
     con.insert("t", [*rng.normal(size=(100, 2)) * 200, *rng.normal(size=(17, 33_000))])
     expected = con.execute("SELECT id, dtw('[1,2]', series) AS d FROM t ORDER BY d, id").fetchall()
     for k in 60, 200:
         sorts.clear()
         assert con.execute("SELECT * FROM dtw_knn('[1,2]', ?)", [k]).fetchall() == expected[:k]
-        assert len(sorts) < 8
+        check_counters(con)
+        assert len(sorts) == 1
 
 
 def test_a_large_batch_is_not_kept_after_its_search(con, rng):

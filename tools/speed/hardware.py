@@ -55,11 +55,9 @@ def _warp_whole(worker_address: int, query: Any, count: int) -> None:
 
 @kernel
 def _scan_summaries(worker_address: int, memory: Any) -> None:
-    sketch = _worker_at(worker_address).sketch
+    query = _worker_at(worker_address).query
     for at in range(address(memory), address(memory) + len(memory), _BLOCK_BYTES):
-        rows(sketch.weights, BLOCK_ROWS, BLOCK_ROWS)[0] = bound_coarse(
-            sketch, at, False, at + 8 * _BLOCK_BYTES
-        )
+        rows(query.weights, BLOCK_ROWS, BLOCK_ROWS)[0] = bound_coarse(query, at, False, at + 8 * _BLOCK_BYTES)
 
 
 def cases(bench: Bench) -> Iterator[Result]:
@@ -75,8 +73,8 @@ def cases(bench: Bench) -> Iterator[Result]:
 
     memory = aligned_zeros((512 << 20,), np.uint8)
     memory[:] = 1
-    worker.sketch.point(layout=np.array(layout_of(LENGTH, LENGTH, 1, 4)))
-    worker.sketch.allocate(weights=2 * BLOCK_ROWS)
+    worker.query.point(layout=np.array(layout_of(LENGTH, LENGTH, 1, 4)))
+    worker.query.allocate(weights=2 * BLOCK_ROWS)
     ours = timed(lambda: _scan_summaries(worker.address, memory), 4).value
     peak = timed(memory.max, 4).value
     note = f"{len(memory) / ours / 1e9:.1f} GB a second"

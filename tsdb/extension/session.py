@@ -1,7 +1,8 @@
 """What tsdb keeps for one SQLite connection."""
 
 from collections.abc import Callable
-from typing import Any
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
 
 import apsw
 
@@ -9,6 +10,9 @@ from tsdb.runner import Runner
 from tsdb.search.io_log import SearchLog
 from tsdb.store.catalog import Catalog
 from tsdb.store.store import Store
+
+if TYPE_CHECKING:
+    from tsdb.search.index_cache import IndexCache
 
 
 class Session:
@@ -18,6 +22,12 @@ class Session:
         self.store = Store(db, self.runner)
         self.catalog = Catalog(self.store)
         self.searches = SearchLog()
+
+    @cached_property
+    def indexes(self) -> "IndexCache":
+        from tsdb.search.index_cache import IndexCache  # It loads numba, which connecting must not.
+
+        return IndexCache()
 
     def create_function(
         self, name: str, function: Callable[..., Any], *arities: int, reads_tables: bool = False

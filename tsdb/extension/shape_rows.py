@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 
 from tsdb.mining.population import Batch, Ids, block_rows
-from tsdb.search.io_log import Entry
+from tsdb.search.io_log import LogEntry
 from tsdb.series import check_shapes
 from tsdb.store.collection import Collection
 
@@ -28,7 +28,7 @@ def _batch_rows(shape: tuple[int, ...]) -> int:
     return rows if rows == 8 else 4 * rows
 
 
-def counted(read: Iterable[Batch], entry: Entry) -> Iterator[Batch]:
+def counted(read: Iterable[Batch], entry: LogEntry) -> Iterator[Batch]:
     """The same batches, entered in tsdb_io."""
     for ids, values in read:
         entry.add({"series_read": len(ids), "bytes_read": values.nbytes})

@@ -1,5 +1,10 @@
 """The parts of a collection's R-tree and page list that searches have needed, kept until they change."""
 
+import functools
+import struct
+import weakref
+from collections.abc import Callable
+from contextlib import nullcontext
 from typing import Any, NamedTuple
 
 import apsw
@@ -7,9 +12,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tsdb.kernels.compiler.memory import address_of
-from tsdb.kernels.knn.index_view import LEAF, UNREAD, VALUES_PER_PAGE, Catalog, Page
+from tsdb.kernels.knn.index_view import LEAF, ROOT, UNREAD, VALUES_PER_PAGE, IndexView, PageEntry
 from tsdb.kernels.knn.page_order import CELL_LANES
-from tsdb.kernels.pages.format import OUTLINE_BYTES, PAGE_BLOCKS, PAGE_ROWS, TREE_DIMENSIONS
+from tsdb.kernels.pages.format import BLOCK_ROWS, OUTLINE_BYTES, PAGE_BLOCKS, PAGE_ROWS, TREE_DIMENSIONS
+from tsdb.search.options import SearchOptions
+from tsdb.search.workspace import Workspace
 from tsdb.sqltext import BUILT_IN
 from tsdb.store import runs
 from tsdb.store.collection import Collection, Ids, StoredPage
@@ -19,6 +26,7 @@ from tsdb.store.sidecar.addresses import Pin
 
 # A node of SQLite's rtree is a big-endian u16 depth (in the root only), a u16 count, and these cells.
 _CELL = np.dtype([("child", ">i8"), ("box", ">f4", 2 * TREE_DIMENSIONS)])
+_NODE_HEADER = struct.Struct(">HH")
 _ROOT_NODE = 1
 _SPARE_PAGES = 16
 
@@ -31,21 +39,50 @@ class Selection(NamedTuple):
     live: NDArray[np.uint32]
     use_tree: bool
     recordings: Ids
+    use_summaries: bool = True
 
 
-def index_of(collection: Collection) -> "Index":
-    """The collection's index, as of the snapshot that the caller holds."""
-    stamp, index = collection.stamp(), collection.search_index
-    if index is None or index.stamp != stamp:
-        collection.search_index = None  # Until it is whole again.
-        drafts = _draft_buffer(collection)
-        if index is None or index.stamp[0] != stamp[0] or not index.has_room(drafts):
-            index = Index(collection, drafts)
-        elif index.stamp[1] != stamp[1]:
-            index.reload_deletions()
-        index.take_buffer(drafts)
-        index.stamp, collection.search_index = stamp, index
+class IndexCache:
+    """One connection's indexes, each of which goes when its collection does."""
+
+    def __init__(self) -> None:
+        self._idle: weakref.WeakKeyDictionary[Collection, Index] = weakref.WeakKeyDictionary()
+
+    def take(self, collection: Collection) -> "Index":
+        """The collection's index, as of the snapshot that the caller holds.
+
+        Only a search that ends well gives it back. So a signal handler's search cannot share it, and an
+        interrupted one cannot leave it half used.
+        """
+        index, stamp = self._idle.pop(collection, None), collection.stamp()
+        return index if index and index.stamp == stamp else _updated(index, collection, Stamp(*stamp))
+
+    def give_back(self, collection: Collection, index: "Index") -> None:
+        index.drop_large_workspace()
+        self._idle[collection] = index
+
+
+class Stamp(NamedTuple):
+    """The parts of `Collection.stamp`."""
+
+    pages: int
+    deletions: int
+    buffer: int | None
+
+
+def _updated(index: "Index | None", collection: Collection, stamp: Stamp) -> "Index":
+    drafts = _draft_buffer(collection)
+    if not index or index.stamp.pages != stamp.pages or not index.has_room(drafts):
+        index = Index(collection, stamp, drafts)
+    elif index.stamp.deletions != stamp.deletions:
+        index.reload_deletions()
+    index.take_buffer(drafts)
+    index.stamp = stamp
     return index
+
+
+def _lengths(draft: Draft) -> tuple[int, int]:
+    return draft.layout.span, draft.layout.length
 
 
 def _draft_buffer(collection: Collection) -> list[Draft]:
@@ -57,15 +94,15 @@ def _draft_buffer(collection: Collection) -> list[Draft]:
 class Index:
     """Pages are numbered in the order read, after some room for those packed from the write buffer."""
 
-    def __init__(self, collection: Collection, drafts: list[Draft]) -> None:
-        self.collection = collection
-        self.stamp: tuple[int, int, int | None] = (0, 0, None)
-        self.crew: Any = None  # Working memory, which nearest.py sizes for this index.
-        self.selected: Selection | None = None  # The one that `catalog` points to.
+    def __init__(self, collection: Collection, stamp: Stamp, drafts: list[Draft]) -> None:
+        self.collection: Collection = weakref.proxy(collection)  # Or the cache would keep its own key alive.
+        self.stamp = stamp
+        self._workspace: Workspace | None = None
+        self._selected: Selection | None = None  # The one that the view points to.
         self._db, self._tables = collection.db, collection.tables
         self._runs = runs.list_runs(collection)
         layouts = {lengths for run in self._runs for lengths in runs.shapes_of(collection, run)}
-        ordered = sorted(layouts | {draft.layout[:2] for draft in drafts}, key=lambda lengths: lengths[::-1])
+        ordered = sorted(layouts | {_lengths(draft) for draft in drafts}, key=lambda lengths: lengths[::-1])
         self._layout_numbers = {lengths: number for number, lengths in enumerate(ordered)}
         self.longest = max((length for _, length in ordered), default=0)
         self.stored_count = sum(run.pages for run in self._runs)
@@ -75,35 +112,67 @@ class Index:
         self._stored: list[StoredPage] = []
 
         cells = 2 * self.stored_count + 1  # Every node but the root has several children.
-        self._cell_count, self._nodes, self._heights = 1, {0: _ROOT_NODE}, {0: -1}
-        self._seen: tuple[set[int], set[int]] = set(), set()  # The pages and nodes that cells name.
-        self._pages = np.zeros(self.capacity, np.dtype(Page))
+        self._cell_count, self._nodes, self._heights = 1, {ROOT: _ROOT_NODE}, {ROOT: 0}
+        self._named_pages: set[int] = set()
+        self._named_nodes: set[int] = set()
+        self._pages = np.zeros(self.capacity, np.dtype(PageEntry))
         self._live = np.zeros((self.capacity, PAGE_BLOCKS), np.uint32)
         self._outlines = np.zeros((self.capacity, collection.settings.channels * OUTLINE_BYTES), np.uint8)
         self._boxes = np.zeros((2 * TREE_DIMENSIONS, cells + CELL_LANES), np.float32)
         self._child_count, self._first_child = np.full(cells, UNREAD, np.int64), np.zeros(cells, np.int64)
-        self.catalog = Catalog(
-            layout_count=len(ordered), page_count=self.stored_count, cell_pitch=cells + CELL_LANES
-        )
-        self.catalog.point(
+        self._view = IndexView(
+            layout_count=len(ordered), capacity=self.capacity, stored_count=self.stored_count,
+            cell_pitch=cells + CELL_LANES,
             layouts=np.array([collection.layout(*lengths) for lengths in ordered], np.int64),
             pages=self._pages, outlines=self._outlines, boxes=self._boxes, child_count=self._child_count,
             first_child=self._first_child,
         )  # fmt: skip
 
+    # Searching
+
+    def workspace(self, size: int) -> Workspace:
+        """Working memory for queries of up to `size` points."""
+        if self._workspace is None or self._workspace.size < size:
+            self._workspace = Workspace(self._view, size, self.longest, self.collection.settings.channels)
+        return self._workspace
+
+    def drop_large_workspace(self) -> None:
+        if self._workspace and not self._workspace.worth_keeping:
+            self._workspace = None
+
+    def run(self, selection: Selection, kernels: Callable[[], None]) -> None:
+        """Call `kernels` with these candidates in view, and with the pages pinned."""
+        view = self._view
+        if self._selected is not selection:
+            view.rows, view.live = selection.rows, selection.live
+            view.listed, view.listed_count = selection.listed, len(selection.listed)
+            view.use_tree, view.use_summaries = selection.use_tree, selection.use_summaries
+            self._selected = selection
+        with self.collection.store.pin() if self.stored_count else nullcontext() as pin:
+            try:
+                if pin:
+                    view.directory = pin.directory_address
+                    view.read_node, view.fetch = self.read_node, functools.partial(self._fetch, pin)
+                kernels()
+            finally:  # Or the view would keep the pin alive.
+                view.read_node = view.fetch = None
+
     # The write buffer and deletions
 
     def has_room(self, drafts: list[Draft]) -> bool:
-        return len(drafts) <= self._spare and all(
-            draft.layout[:2] in self._layout_numbers for draft in drafts
-        )
+        return len(drafts) <= self._spare and all(_lengths(draft) in self._layout_numbers for draft in drafts)
 
     def take_buffer(self, drafts: list[Draft]) -> None:
         self._resident = [pack_page(self.collection, draft) for draft in drafts]
         ids, places = [np.empty(0, np.int64)], [np.empty(0, np.int64)]
         for number, ((layout, sources), page) in enumerate(zip(drafts, self._resident)):
             rows = len(sources.ids)
-            self._pages[number] = 0, rows, self._layout_numbers[layout[:2]], address_of(page.data)
+            self._pages[number] = (
+                0,
+                rows,
+                self._layout_numbers[layout.span, layout.length],
+                address_of(page.data),
+            )
             self._live[number], self._outlines[number] = (
                 np.frombuffer(runs.live_mask(rows), "<u4"),
                 page.outline,
@@ -124,7 +193,9 @@ class Index:
         earlier, self._runs = self._runs, runs.list_runs(self.collection)
         # A rollback can bring rows back, so a run that had deletions is read again too.
         changed = [
-            run[:2] for run, before in zip(self._runs, earlier) if min(run.live, before.live) < run.rows
+            (run.first, run.stop)
+            for run, before in zip(self._runs, earlier)
+            if min(run.live, before.live) < run.rows
         ]
         masks: Any = self._db.executemany(
             f"SELECT key, live FROM {self._tables.pages} WHERE key >= ? AND key < ?", changed
@@ -176,14 +247,16 @@ class Index:
             self._db.execute(f"SELECT data FROM {self._tables.tree}_node WHERE nodeno = ?", (number,)).get
             or b""
         )
-        count = int.from_bytes(node[2:4])
+        depth, count = _NODE_HEADER.unpack_from(node.ljust(_NODE_HEADER.size, b"\0"))
         first = self._cell_count
-        if not 4 < 4 + count * _CELL.itemsize <= len(node) or first + count > len(self._child_count):
+        if not 0 < count * _CELL.itemsize <= len(node) - _NODE_HEADER.size or first + count > len(
+            self._child_count
+        ):
             raise self.collection.damaged(f"node {number} of its R-tree is malformed")
-        cells, added = np.frombuffer(node, _CELL, count, 4), slice(first, first + count)
-        height = self._heights[cell] if cell else int.from_bytes(node[:2])
-        # A plan has room for each page once, and for as many nodes.
-        children, seen = set(cells["child"].tolist()), self._seen[height > 0]
+        cells, added = np.frombuffer(node, _CELL, count, _NODE_HEADER.size), slice(first, first + count)
+        height = depth if cell == ROOT else self._heights[cell]
+        # A page order has room for each page once, and for as many nodes.
+        children, seen = set(cells["child"].tolist()), self._named_nodes if height else self._named_pages
         if len(children - seen) < count or len(seen) + count > self.stored_count:
             raise self.collection.damaged(f"node {number} of its R-tree repeats an entry")
         self._boxes[:, added] = cells["box"].T
@@ -207,13 +280,18 @@ class Index:
             for cell in unread.tolist():
                 self.read_node(cell)
 
-    def fetch(self, pin: Pin, request: int) -> int:
+    def _fetch(self, pin: Pin, request: int) -> int:
         number, value = divmod(request, VALUES_PER_PAGE)
         return pin.verify(*self._stored[number - self._spare].value(value))
 
     # Choosing candidates
 
-    def select(self, ids: Ids, places: Ids) -> Selection:
+    def select(self, options: SearchOptions) -> Selection:
+        if options.among is not None:
+            return self._only(*options.among)._replace(use_summaries=not options.scan)
+        return self._for_scan() if options.scan else self.everything
+
+    def _only(self, ids: Ids, places: Ids) -> Selection:
         """Only the rows with these ids, which lie at these places."""
         keys, slots = np.divmod(np.sort(places[places > RECORDING]), PAGE_ROWS)
         distinct, counts = np.unique(keys, return_counts=True)
@@ -224,15 +302,16 @@ class Index:
         buffered = self._buffered_places[at]
         chosen = np.concatenate([numbers.repeat(counts) * PAGE_ROWS + slots, buffered])
         live = np.zeros_like(self._live)
-        np.add.at(live.reshape(-1), chosen >> 5, (1 << (chosen & 31)).astype(np.uint32))  # No bit repeats.
+        blocks, lanes = np.divmod(chosen, BLOCK_ROWS)
+        np.add.at(live.reshape(-1), blocks, (1 << lanes).astype(np.uint32))  # No bit repeats.
         live &= self._live
         listed = np.concatenate([self.everything.listed, numbers])
         return Selection(len(chosen), listed, live, False, np.sort(ids[places == RECORDING]))
 
-    def without_tree(self) -> Selection:
+    def _for_scan(self) -> Selection:
         if len(self._stored) < self.stored_count:
             self._read_pages("")
         stored = self._spare + np.argsort(self._pages["key"][self._spare :])
         return self.everything._replace(
-            listed=np.concatenate([self.everything.listed, stored]), use_tree=False
+            listed=np.concatenate([self.everything.listed, stored]), use_tree=False, use_summaries=False
         )

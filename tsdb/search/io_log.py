@@ -5,16 +5,16 @@ from collections import deque
 from collections.abc import Mapping
 from typing import Any
 
-COUNTERS = (
-    "rtree_nodes", "pages_read", "bytes_read", "series_read", "dtw_computed",
+COLUMNS = (
+    "search_id", "function", "collection", "candidates",
+    "rtree_nodes", "pages_read", "bytes_read", "series_read", "dtw_computed", "elapsed_ms",
     "pruned_tree", "pruned_box", "pruned_paa", "pruned_two_pass", "pruned_keogh", "pruned_improved",
 )  # fmt: skip
-COLUMNS = ("search_id", "function", "collection", "candidates", *COUNTERS[:5], "elapsed_ms", *COUNTERS[5:])
 
 _KEPT = 1000
 
 
-class Entry:
+class LogEntry:
     """One search. A lazy one adds to its entry each time it looks further."""
 
     def __init__(self, number: int, function: str, collection: str) -> None:
@@ -22,7 +22,7 @@ class Entry:
         self.fields.update(search_id=number, function=function, collection=collection, elapsed_ms=0.0)
         self._started = 0.0
 
-    def __enter__(self) -> "Entry":
+    def __enter__(self) -> "LogEntry":
         self._started = time.perf_counter()
         return self
 
@@ -37,12 +37,12 @@ class Entry:
 
 class SearchLog:
     def __init__(self) -> None:
-        self._entries: deque[Entry] = deque(maxlen=_KEPT)
+        self._entries: deque[LogEntry] = deque(maxlen=_KEPT)
         self._count = 0
 
-    def begin(self, function: str, collection: str) -> Entry:
+    def begin(self, function: str, collection: str) -> LogEntry:
         self._count += 1
-        self._entries.append(entry := Entry(self._count, function, collection))
+        self._entries.append(entry := LogEntry(self._count, function, collection))
         return entry
 
     def rows(self) -> list[tuple[Any, ...]]:

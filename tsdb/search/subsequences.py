@@ -10,13 +10,13 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from tsdb.bands import Band
 from tsdb.kernels.dtw.collector import Collector, new_collector
 from tsdb.kernels.dtw.refine import Refiner
 from tsdb.kernels.windows.non_overlapping import CERTAIN, take_greedily
 from tsdb.kernels.windows.scan import Scanner, aim_scanner, new_scanner, scan_windows
 from tsdb.kernels.windows.survey import Survey, cover, new_survey
-from tsdb.search.io_log import Entry
+from tsdb.search.io_log import LogEntry
+from tsdb.search.options import SearchOptions
 from tsdb.search.threads import Brake, prepare, sum_counters
 from tsdb.series import Series
 from tsdb.store.collection import Collection, Ids
@@ -40,15 +40,13 @@ class Stretch(NamedTuple):
     values: Series
 
 
-def find(
-    collection: Collection, query: Series, band: Band, k: int | None, max_distance: float, overlap: float,
-    among: Ids | None, log: Entry,
-) -> NDArray[Any]:  # fmt: skip
+def find(collection: Collection, query: Series, options: SearchOptions, log: LogEntry) -> NDArray[Any]:
     """Matches, best first: each window that overlaps no better match in its row by more than `overlap`."""
     size, settings, runner = len(query), collection.settings, collection.store.runner
-    spacing = max(1, math.ceil(size * (1 - Fraction(str(overlap)))))
+    k, among = options.k, options.among_ids
+    spacing = max(1, math.ceil(size * (1 - Fraction(str(options.overlap)))))
     witnesses = k if k is not None and k <= _MOST_WITNESSES else 0
-    best, brake = new_collector(witnesses, max_distance, spacing), Brake(runner)
+    best, brake = new_collector(witnesses, options.max_distance, spacing), Brake(runner)
     poll = brake.for_others if runner.threads > 1 else brake.for_caller
     refiners: list[Refiner] = []
     idle: queue.SimpleQueue[tuple[Scanner, Survey]] = queue.SimpleQueue()
@@ -57,7 +55,7 @@ def find(
         """Working memory for one thread."""
         scanner, survey = new_scanner(*query.shape), new_survey(size, settings.channels, settings.mode)
         refiners.append(scanner.refiner)
-        prepare(scanner.refiner, settings, band, 8, poll)
+        prepare(scanner.refiner, settings, options.band, 8, poll)
         scanner.refiner.best = best
         aim_scanner(scanner, query, survey)
         return scanner, survey
@@ -105,7 +103,7 @@ def _search_stretch(scanner: Scanner, survey: Survey, stretch: Stretch, step: in
     return matches
 
 
-def _lots(collection: Collection, size: int, among: Ids | None, log: Entry) -> Iterator[list[Stretch]]:
+def _lots(collection: Collection, size: int, among: Ids | None, log: LogEntry) -> Iterator[list[Stretch]]:
     """Every window, in order, in lots worth a thread's while."""
     lot, values = [], 0
     for stretch in _stretches(collection, size, among, log):
@@ -118,7 +116,7 @@ def _lots(collection: Collection, size: int, among: Ids | None, log: Entry) -> I
         yield lot
 
 
-def _stretches(collection: Collection, size: int, among: Ids | None, log: Entry) -> Iterator[Stretch]:
+def _stretches(collection: Collection, size: int, among: Ids | None, log: LogEntry) -> Iterator[Stretch]:
     windows = max(_STRETCH_VALUES // collection.settings.channels, 2 * size)
     chunk = collection.recordings.chunk_length
     for piece in collection.scan("tsdb_place, tsdb_length", among, 4096):

@@ -24,6 +24,7 @@ from pyspark.sql import DataFrame, SparkSession, types
 from tsdb.checks import whole
 from tsdb.dbapi.connection import Connection, FilePath, connect
 from tsdb.errors import DataError, IntegrityError, OperationalError, ProgrammingError
+from tsdb.search.ranking import ranked
 from tsdb.spark.columns import each_series, id_column, ids_of, map_batches, named, series_column, series_of
 from tsdb.spark.population import tree_reduce
 from tsdb.store import definition
@@ -166,9 +167,8 @@ def _nearer(k: int, a: Any, b: Any) -> Any:
     for outcome in a, b:
         if isinstance(outcome, Exception):
             return outcome
-    ids, distances = map(np.hstack, zip(a, b))
-    order = np.lexsort((ids, distances))[:, :k]
-    return np.take_along_axis(ids, order, 1), np.take_along_axis(distances, order, 1)
+    ids, distances = ranked(*map(np.hstack, zip(a, b)))
+    return ids[:, :k], distances[:, :k]
 
 
 def _raised(outcome: Any) -> Any:

@@ -33,7 +33,6 @@ class Collection(Listing):
         super().__init__(store, key, name, text)
         self.pages, self.recordings = Pages(self), Recordings(self)
         self.layout, self.stored_page = self.pages.layout, self.pages.checked
-        self.search_index: Any = None  # The search layer's, which lives and dies with this.
 
     def key_ranges(self) -> list[KeyRange]:
         """The keys of its values."""

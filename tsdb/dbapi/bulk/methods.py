@@ -130,6 +130,7 @@ def append(session: Session, name: str, row: Any, values: Any) -> None:
 
 def knn(session: Session, name: str, queries: Any, k: Any, band: Any) -> tuple[Ids, NDArray[np.float64]]:
     from tsdb.search.nearest import Search
+    from tsdb.search.options import SearchOptions
     from tsdb.search.threads import check_query
 
     with session.store.snapshot():
@@ -138,9 +139,8 @@ def knn(session: Session, name: str, queries: Any, k: Any, band: Any) -> tuple[I
         queries = batches.checked_queries(split_frame(collection, queries)[0], collection.settings)
         for number, query in enumerate(queries[:1] if isinstance(queries, np.ndarray) else queries):
             check_query(query, collection.settings, f"query {number}")
-        return Search(collection, band, session.searches.begin("knn", collection.name)).nearest_each(
-            queries, k
-        )
+        entry = session.searches.begin("knn", collection.name)
+        return Search(session.indexes, collection, SearchOptions(band, k), entry).nearest_each(queries)
 
 
 def warm_up() -> None:

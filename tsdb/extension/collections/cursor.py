@@ -16,6 +16,7 @@ from tsdb.errors import ProgrammingError
 from tsdb.extension.collections.columns import BAND, DISTANCE, FIRST_OWN, ID, ROWID, SERIES, TableColumns
 from tsdb.extension.collections.planner import Term, decode, needs_match
 from tsdb.extension.session import Session
+from tsdb.search.options import SearchOptions
 from tsdb.series import as_series
 from tsdb.sqltext import quote_name
 from tsdb.store.collection import Collection, Ids
@@ -177,7 +178,8 @@ class CollectionCursor:
                 k = max(k * _GROWTH, _FIRST_K if radius == math.inf else _MOST_ROWS)
             # An Itakura band fails on other lengths, so there a filter must always come first.
             among = self._filters.candidates(None if band.slope else k)
-            ids, distances = Search(collection, band, log, among).nearest(query, k, radius)
+            options = SearchOptions(band, k, radius, among)
+            ids, distances = Search(self._session.indexes, collection, options, log).nearest(query)
 
         def fetch(after: Fetched | None, count: int) -> tuple[list[Fetched], bool]:
             while True:

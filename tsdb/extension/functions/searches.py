@@ -16,11 +16,11 @@ from tsdb.extension.collections.clock import Clock
 from tsdb.extension.session import Session
 from tsdb.extension.table_function import ArrayRows, SqlRow, create_table_function
 from tsdb.search import io_log
+from tsdb.search.options import SearchOptions
 from tsdb.series import Series
 from tsdb.store.collection import Collection
 from tsdb.times import format_time, parse_time
 
-_ALL = 2**62
 _MATCH_COLUMNS = "id", "start", "stop", "distance", "start_time", "stop_time", "excerpt"
 
 
@@ -44,8 +44,15 @@ def _checked_query(collection: Collection, query: Any) -> Series:
     return values
 
 
+def _options(collection: Collection, band: Any, among: Any, **rest: Any) -> SearchOptions:
+    chosen = among_ids(among)
+    places = None if chosen is None else collection.gather("tsdb_place", chosen)
+    return SearchOptions(band_for(collection, band), among=places, **rest)
+
+
 class _Searches:
     def __init__(self, session: Session) -> None:
+        self._session = session
         self._store, self._catalog, self._log = session.store, session.catalog, session.searches
 
     def knn(
@@ -57,7 +64,7 @@ class _Searches:
         among: Any = None,
         strategy: Any = "index",
     ) -> Iterable[SqlRow]:
-        return self._nearest("dtw_knn", query, whole(k, "k"), math.inf, collection, band, among, strategy)
+        return self._nearest("dtw_knn", query, collection, strategy, band=band, among=among, k=whole(k, "k"))
 
     def range(
         self,
@@ -69,31 +76,21 @@ class _Searches:
         strategy: Any = "index",
     ) -> Iterable[SqlRow]:
         max_distance = real(max_distance, "max_distance")
-        return self._nearest("dtw_range", query, _ALL, max_distance, collection, band, among, strategy)
+        return self._nearest(
+            "dtw_range", query, collection, strategy, band=band, among=among, max_distance=max_distance
+        )
 
-    def _nearest(
-        self,
-        function: str,
-        query: Any,
-        k: int,
-        max_distance: float,
-        name: Any,
-        band: Any,
-        among: Any,
-        strategy: Any,
-    ) -> Iterable[SqlRow]:
+    def _nearest(self, function: str, query: Any, name: Any, strategy: Any, **asked: Any) -> Iterable[SqlRow]:
         from tsdb.search.nearest import Search
 
-        scan, chosen = choice(strategy, "strategy", ("index", "scan")) == "scan", among_ids(among)
+        scan = choice(strategy, "strategy", ("index", "scan")) == "scan"
         with self._store.snapshot():
             collection = self._catalog.collection(name)
-            band = band_for(collection, band)
+            options = _options(collection, scan=scan, **asked)
             if query is None:
                 return []
-            query = _checked_query(collection, query)
-            places = None if chosen is None else collection.gather("tsdb_place", chosen)
-            search = Search(collection, band, self._log.begin(function, collection.name), places, scan)
-            return ArrayRows(*search.nearest(query, k, max_distance))
+            query, entry = _checked_query(collection, query), self._log.begin(function, collection.name)
+            return ArrayRows(*Search(self._session.indexes, collection, options, entry).nearest(query))
 
     def find(
         self, query: Any, k: Any = None, collection: Any = None, band: Any = None, among: Any = None,
@@ -105,14 +102,14 @@ class _Searches:
             raise ProgrammingError("dtw_find needs k, max_distance or both")
         k = None if k is None else whole(k, "k")
         max_distance = math.inf if max_distance is None else real(max_distance, "max_distance")
-        overlap, chosen = real(overlap, "overlap", 0, 1), among_ids(among)
+        overlap = real(overlap, "overlap", 0, 1)
         with self._store.snapshot():
             source = self._catalog.collection(collection)
-            band = band_for(source, band)
+            options = _options(source, band, among, k=k, max_distance=max_distance, overlap=overlap)
             if query is None:
                 return []
             query, entry = _checked_query(source, query), self._log.begin("dtw_find", source.name)
-            matches = find(source, query, band, k, max_distance, overlap, chosen, entry)
+            matches = find(source, query, options, entry)
             timed = np.unique(matches["id"]).tolist() if source.settings.timed else []
             clocks = {row: Clock.of(source, row) for row in timed}
         columns = matches["id"], matches["start"], matches["start"] + len(query), matches["distance"]

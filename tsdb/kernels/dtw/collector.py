@@ -1,7 +1,7 @@
 """The best matches so far and the threshold that they set, shared by a search's threads."""
 
-from tsdb.kernels.compiler.jit import routine
-from tsdb.kernels.compiler.memory import Doubles, Ints, Struct, atomic_swap, struct
+from tsdb.kernels.compiler.jit import kernel, routine
+from tsdb.kernels.compiler.memory import Doubles, Ints, Struct, atomic_swap, struct, struct_at
 from tsdb.kernels.compiler.vectors import minimum
 
 _WORST = 0  # The top of the heap.
@@ -105,3 +105,12 @@ def offer(best: Collector, distance: float, row: int, start: int) -> bool:
             best.threshold = best.distances[_WORST]
     atomic_swap(best, "lock", 0)
     return wanted
+
+
+_collector_at = struct_at(Collector)
+
+
+@kernel
+def offer_row(collector_address: int, distance: float, row: int) -> None:
+    """`offer`, for a row that Python has measured."""
+    offer(_collector_at(collector_address), distance, row, 0)

@@ -1,4 +1,4 @@
-"""The search over pages: plan, then take each page down the cascade of bounds."""
+"""The search over pages: put them in order, then take each down the cascade of bounds."""
 
 import math
 
@@ -16,131 +16,155 @@ from tsdb.kernels.compiler.memory import (
     prefetch,
     struct_at,
 )
-from tsdb.kernels.compiler.vectors import at_most, minimum, rows, store
+from tsdb.kernels.compiler.vectors import at_most, rows, store
 from tsdb.kernels.dtw.probe import cutoff, set_query
-from tsdb.kernels.knn.index_view import block_count, known_address, outline_of
+from tsdb.kernels.knn.index_view import SUMMARY, known_address, outline_of
 from tsdb.kernels.knn.page_order import open_rows
-from tsdb.kernels.knn.query_summary import aim_sketch, fix_levels
-from tsdb.kernels.knn.seeding import plan_search
+from tsdb.kernels.knn.query_summary import aim_summary, is_aimed, scale_to_page
+from tsdb.kernels.knn.seeding import seed_and_order
 from tsdb.kernels.knn.summary_bounds import bound_coarse, bound_corners, pass_fine
-from tsdb.kernels.knn.worker import Visit, Worker, read_rows, read_summary, work_off
-from tsdb.kernels.pages.format import BLOCK_ROWS, END_POINTS, PAGE_ROWS, SUMMARY_PADDING
+from tsdb.kernels.knn.worker import Backoff, SiftedPage, Worker, read_rows, read_summary, refine_records
+from tsdb.kernels.pages.format import BLOCK_ROWS, PAGE_BLOCKS, PAGE_ROWS, SUMMARY_PADDING
 
 LEAD, JOIN, BATCH = range(3)
 
 # Where summaries rule nothing out, as on white noise, they only cost time. So after _PATIENCE pages
-# that each lose fewer than _FEW_ROWS to them, they are tried on one page in _REST.
+# in a row that each lose fewer than _FEW_ROWS to them, they are tried on one page in _REST.
 _FEW_ROWS, _PATIENCE, _REST = 8, 3, 16
-_END_BYTES = 2 * END_POINTS * BLOCK_ROWS
 _worker_at = struct_at(Worker)
 
 
+@routine(forceinline=True)
+def _worth_sifting(backoff: Backoff) -> bool:
+    backoff.pages += 1
+    return backoff.fruitless < _PATIENCE or backoff.pages % _REST == 0
+
+
+@routine(forceinline=True)
+def _note_pruned(backoff: Backoff, pruned: int, left: int) -> None:
+    backoff.fruitless = backoff.fruitless + 1 if left and pruned < _FEW_ROWS else 0
+
+
 @routine(apart=True)
-def _sift_coarsely(worker: Worker, visit: Visit, ahead: int) -> None:
-    """Clear the rows that LB_PAA and their corners rule out, prefetching the next page's summary."""
-    sketch, counters, page, masks = worker.sketch, worker.refiner.counters, visit.page, visit.masks
-    channels, blocks = sketch.probe.channels, block_count(worker.catalog.pages[page])
-    coarse_bytes, end_bytes = channels * sketch.layout.coarse_segments * BLOCK_ROWS, channels * _END_BYTES
-    coarse, bounds = read_summary(worker, page), rows(local(PAGE_ROWS, np.float32), 0, BLOCK_ROWS)
-    ends = coarse + blocks * coarse_bytes
-    fix_levels(sketch, outline_of(worker.catalog, page, channels)[0], visit.limit, False)
-    visit.fine, visit.blocks, ahead = ends + blocks * end_bytes, 0, ahead if ahead else coarse
-    for block in range(blocks):
-        live, at = np.int64(masks[block]), block * coarse_bytes
-        if live:
-            bounds[block] = bound_coarse(sketch, coarse + at, False, ahead + at)
-            masks[block] = live & at_most(bounds[block], 1)
-            counters.pruned_paa += bit_count(live) - bit_count(masks[block])
-            prefetch(ends + block * end_bytes, end_bytes if masks[block] and sketch.probe.corners else 0)
-    for block in range(blocks):
-        live = np.int64(masks[block])
-        if live:
-            corners = bound_corners(sketch, ends + block * end_bytes)
-            store(visit.corners, block * BLOCK_ROWS, corners)
-            masks[block] = live & at_most(bounds[block] + corners, 1)
-            counters.pruned_paa += bit_count(live) - bit_count(masks[block])
-            visit.blocks |= (masks[block] != 0) << block
-    spend(worker.refiner.poller, (blocks + 4 * bit_count(visit.blocks)) * coarse_bytes // 8)
+def _sift_coarsely(worker: Worker, sifted: SiftedPage, next_summary: int) -> None:
+    """Clear the rows that LB_PAA and their corners rule out, prefetching the next summary if it is known."""
+    query, layout, masks = worker.query, worker.query.layout, sifted.masks
+    coarse, ends, sifted.fine = read_summary(worker, sifted.page)
+    ahead = next_summary + SUMMARY_PADDING if next_summary else coarse
+    scales, _ = outline_of(worker.index, sifted.page, query.probe.channels)
+    scale_to_page(query, scales, sifted.limit, False)
+    bounds = rows(local(PAGE_ROWS, np.float32), 0, BLOCK_ROWS)
+    for block in range(PAGE_BLOCKS):
+        if masks[block]:
+            at = block * layout.coarse_bytes
+            bounds[block] = bound_coarse(query, coarse + at, False, ahead + at)
+            masks[block] &= at_most(bounds[block], 1)
+            if masks[block] and query.probe.corners:
+                prefetch(ends + block * layout.end_bytes, layout.end_bytes)
+    left = 0
+    for block in range(PAGE_BLOCKS):
+        if masks[block]:
+            corners = bound_corners(query, ends + block * layout.end_bytes)
+            store(sifted.corners, block * BLOCK_ROWS, corners)
+            masks[block] &= at_most(bounds[block] + corners, 1)
+            left += bit_count(masks[block])
+            sifted.blocks |= (masks[block] != 0) << block
+    worker.refiner.counters.pruned_paa += sifted.rows - left
+    if not left:
+        _note_pruned(worker.backoff, sifted.rows, left)
+    spend(worker.refiner.poller, (PAGE_BLOCKS + 4 * bit_count(sifted.blocks)) * layout.coarse_bytes // 8)
 
 
-@routine
-def _sift_finely(worker: Worker, visit: Visit, later: Visit) -> None:
-    """Clear the rows that the two-pass bound rules out, prefetching blocks as far as the `later` page."""
-    sketch, masks, blocks = worker.sketch, visit.masks, visit.blocks
-    channels = sketch.probe.channels
-    size = 3 * channels * sketch.layout.segments * BLOCK_ROWS
-    fix_levels(sketch, outline_of(worker.catalog, visit.page, channels)[0], visit.limit, True)
-    while blocks:
-        block = lowest_bit(blocks)
-        blocks &= blocks - 1
-        ahead = visit.fine + lowest_bit(blocks) * size if blocks else visit.fine + block * size
-        if not blocks and later.blocks:
-            ahead = later.fine + lowest_bit(later.blocks) * size
-        live, corners = np.int64(masks[block]), offset(visit.corners, block * BLOCK_ROWS)
-        masks[block] = pass_fine(sketch, visit.fine + block * size, corners, live, ahead)
+@routine(apart=True)
+def _finish_page(worker: Worker, sifted: SiftedPage, later: SiftedPage) -> None:
+    """Refine the rows that pass the two-pass bound. Blocks are prefetched as far as the `later` page."""
+    if not sifted.blocks:
+        return
+    query, masks, size = worker.query, sifted.masks, worker.query.layout.fine_bytes
+    scales, _ = outline_of(worker.index, sifted.page, query.probe.channels)
+    scale_to_page(query, scales, sifted.limit, True)
+    left = 0
+    while sifted.blocks:
+        block = lowest_bit(sifted.blocks)
+        sifted.blocks &= sifted.blocks - 1
+        fine = sifted.fine + block * size
+        coming = sifted if sifted.blocks else later
+        ahead = coming.fine + lowest_bit(coming.blocks) * size if coming.blocks else fine
+        live, corners = np.int64(masks[block]), offset(sifted.corners, block * BLOCK_ROWS)
+        masks[block] = pass_fine(query, fine, corners, live, ahead)
         worker.refiner.counters.pruned_two_pass += bit_count(live) - bit_count(masks[block])
+        left += bit_count(masks[block])
+    _note_pruned(worker.backoff, sifted.rows - left, left)
+    read_rows(worker, sifted.page, masks)
+
+
+@routine(forceinline=True)
+def _begin_page(worker: Worker, sifted: SiftedPage, turn: int, next_turn: int) -> None:
+    """Drop the page by its box, or sift it coarsely, or send its rows straight to the refiner."""
+    index, order = worker.index, worker.order
+    sifted.page = order.pages[turn]
+    sifted.rows = open_rows(index, order, sifted.page, sifted.masks)
+    sifted.limit = cutoff(worker.query.probe, worker.refiner.best.threshold)
+    if order.bounds[turn] > sifted.limit:
+        worker.refiner.counters.pruned_box += sifted.rows
+    elif sifted.rows and index.use_summaries and sifted.limit < math.inf and _worth_sifting(worker.backoff):
+        next_summary = 0
+        if next_turn < order.count and order.bounds[next_turn] <= sifted.limit:
+            next_summary = known_address(index, order.pages[next_turn], SUMMARY)
+        _sift_coarsely(worker, sifted, next_summary)
+    else:
+        read_rows(worker, sifted.page, sifted.masks)
 
 
 @routine(apart=True)
-def _scan(worker: Worker) -> None:
-    """Visit pages in turn. One that passes the coarse bounds waits for the next, to hide memory's delay."""
-    catalog, plan, sketch, best = worker.catalog, worker.plan, worker.sketch, worker.refiner.best
-    waiting, visit = worker.first_visit, worker.second_visit
-    waiting.blocks, coming = 0, atomic_add(plan, "taken", 1)
-    fruitless = turn = pruned = 0
-    while coming < plan.count or waiting.blocks:
-        layout = catalog.layouts[catalog.pages[plan.pages[minimum(coming, plan.count - 1)]].layout]
-        alike, visit.blocks = layout.span == sketch.probe.span and layout.length == sketch.probe.length, 0
-        if coming < plan.count and (alike or not waiting.blocks):
-            if not alike:
-                work_off(worker, 0)
-                aim_sketch(sketch, layout)
-            visit.page, bound = plan.pages[coming], plan.bounds[coming]
-            visit.limit = cutoff(sketch.probe, best.threshold)
-            coming, count = atomic_add(plan, "taken", 1), open_rows(catalog, plan, visit.page, visit.masks)
-            resting, turn = fruitless >= _PATIENCE and turn % _REST > 0, turn + 1
-            if bound > visit.limit:
-                worker.refiner.counters.pruned_box += count
-            elif count and catalog.use_summaries and visit.limit < math.inf and not resting:
-                wanted = coming < plan.count and plan.bounds[coming] <= visit.limit
-                ahead = known_address(catalog, plan.pages[coming], 0) if wanted else 0
-                _sift_coarsely(worker, visit, ahead + SUMMARY_PADDING if ahead else 0)
-            elif count:
-                read_rows(worker, visit.page, visit.masks)
-            if not visit.blocks:
-                fruitless = fruitless if resting else 0
-                continue
-        if waiting.blocks:
-            _sift_finely(worker, waiting, visit)
-            sifted = worker.refiner.counters.pruned_paa + worker.refiner.counters.pruned_two_pass
-            fruitless, pruned = fruitless + 1 if sifted - pruned < _FEW_ROWS else 0, sifted
-            read_rows(worker, waiting.page, waiting.masks)
-        waiting, visit = visit, waiting
-    work_off(worker, 0)
+def _visit_pages(worker: Worker) -> None:
+    """Take pages from the order until none is left.
+
+    A page that passes the coarse bounds is finished only once the next has passed them too, so that the
+    fine summaries of each can be prefetched during the work on the one before.
+    """
+    index, order = worker.index, worker.order
+    waiting, newest = worker.sifted, worker.spare
+    worker.backoff.pages = worker.backoff.fruitless = 0
+    turn = atomic_add(order, "taken", 1)
+    while turn < order.count:
+        next_turn = atomic_add(order, "taken", 1)
+        layout = index.layouts[index.pages[order.pages[turn]].layout]
+        if not is_aimed(worker.query, layout):  # All that waits needs the present aim.
+            _finish_page(worker, waiting, newest)
+            refine_records(worker, 0)
+            aim_summary(worker.query, layout)
+        _begin_page(worker, newest, turn, next_turn)
+        if newest.blocks:
+            _finish_page(worker, waiting, newest)
+            waiting, newest = newest, waiting
+        turn = next_turn
+    _finish_page(worker, waiting, newest)
+    refine_records(worker, 0)
 
 
 @kernel
 def search_pages(worker_address: int, role: int) -> None:
     """Do one thread's part in a search.
 
-    For one query, one thread takes the LEAD and plans, and others that share its plan and collector
-    JOIN the scan. In a BATCH each thread has its own, and answers whole queries.
+    For one query, one thread takes the LEAD and orders the pages, and others that share its order and
+    collector JOIN in visiting them. In a BATCH each thread has its own, and answers whole queries.
     """
     worker = _worker_at(worker_address)
-    queries, probe, best = worker.queries, worker.sketch.probe, worker.refiner.best
-    query = atomic_add(queries, "taken", 1) if role == BATCH else 0
-    while query < queries.count:
-        start, stop = queries.starts[query], queries.starts[query + 1]
+    queries, probe, best = worker.queries, worker.query.probe, worker.refiner.best
+    number = atomic_add(queries, "taken", 1) if role == BATCH else 0
+    while number < queries.count:
+        start, stop = queries.starts[number], queries.starts[number + 1]
         set_query(probe, address(offset(queries.values, start * probe.channels)), stop - start)
         if role == BATCH:
             best.count, best.threshold = 0, math.inf
-            best.ids = offset(queries.ids, query * best.k)
-            best.distances = offset(queries.distances, query * best.k)
+            best.ids = offset(queries.ids, number * best.k)
+            best.distances = offset(queries.distances, number * best.k)
         if role == JOIN:
-            while not atomic_add(queries, "planned", 0):  # Waking from sleep would take about as long.
+            while not atomic_add(queries, "ordered", 0):  # Waking from sleep would take about as long.
                 spend(worker.refiner.poller, 32)
         else:
-            plan_search(worker)
-            atomic_add(queries, "planned", 1)
-        _scan(worker)
-        query = atomic_add(queries, "taken", 1) if role == BATCH else queries.count
+            seed_and_order(worker)
+            atomic_add(queries, "ordered", 1)
+        _visit_pages(worker)
+        number = atomic_add(queries, "taken", 1) if role == BATCH else queries.count

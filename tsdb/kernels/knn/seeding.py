@@ -5,101 +5,102 @@ import math
 import numpy as np
 
 from tsdb.kernels.compiler.jit import routine
-from tsdb.kernels.compiler.memory import (
-    local,
-    lowest_bit,
-    offset,
-)
-from tsdb.kernels.compiler.vectors import at_most, maximum, minimum, store
+from tsdb.kernels.compiler.memory import local, lowest_bit, offset
+from tsdb.kernels.compiler.vectors import at_most, lane, maximum, minimum
+from tsdb.kernels.dtw.collector import offer
 from tsdb.kernels.dtw.probe import cutoff
 from tsdb.kernels.dtw.quantize_query import LANES
-from tsdb.kernels.knn.index_view import block_count, outline_of
-from tsdb.kernels.knn.page_order import MOST_SEEDS, open_rows, rank_pages, walk_tree
-from tsdb.kernels.knn.query_summary import aim_sketch, fix_levels
+from tsdb.kernels.knn.index_view import outline_of
+from tsdb.kernels.knn.page_order import open_rows, rank_pages, walk_tree
+from tsdb.kernels.knn.query_summary import aim_summary, scale_to_page
 from tsdb.kernels.knn.summary_bounds import bound_coarse
-from tsdb.kernels.knn.worker import Worker, read_rows, read_summary, work_off
-from tsdb.kernels.pages.format import BLOCK_ROWS, PAGE_BLOCKS, PAGE_ROWS
+from tsdb.kernels.knn.worker import MOST_SEEDS, Worker, read_rows, read_summary, refine_records
+from tsdb.kernels.pages.format import BLOCK_ROWS, PAGE_BLOCKS
 
 _SEED_PAGES = 8
 _DIVE_PAGES = 51  # One node's worth: a smaller tree has nothing to prune before its pages are ranked.
-_SEEDS_AT_ONCE = 64
 _AHEAD_BYTES = 2048
 
 
 @routine(apart=True)
-def _seed(worker: Worker, ranked: int) -> None:
-    """Try first the rows of the best pages whose summaries look most like the query's."""
-    catalog, plan, sketch = worker.catalog, worker.plan, worker.sketch
-    channels, layout = sketch.probe.channels, sketch.layout
-    room = minimum(
-        minimum(worker.refiner.best.k + 2 + LANES, _SEEDS_AT_ONCE) // LANES * LANES,
-        MOST_SEEDS - plan.seed_count,
-    )
-    seeds, scores = offset(plan.seeds, plan.seed_count), local(_SEEDS_AT_ONCE, np.float32)
-    masks, block_scores = local(PAGE_BLOCKS, np.uint32), local(BLOCK_ROWS, np.float32)
-    pages, count, worst = minimum(ranked, _SEED_PAGES) if room else 0, 0, np.float32(np.inf)
-    unit = 0.0
-    for visit in range(pages):
-        page = plan.pages[plan.count + visit]
-        if not open_rows(catalog, plan, page, masks):
-            continue
-        scales = outline_of(catalog, page, channels)[0]
-        unit = unit if unit else maximum(scales[1] * scales[1], 1e-300)
-        fix_levels(sketch, scales, unit, False)
-        coarse = read_summary(worker, page)
-        for block in range(block_count(catalog.pages[page])):
-            means = coarse + block * channels * layout.coarse_segments * BLOCK_ROWS
-            distances = bound_coarse(sketch, means, True, means + _AHEAD_BYTES)
-            store(block_scores, 0, distances)
-            wanted = np.int64(masks[block]) & at_most(distances, worst)
-            while wanted:
-                lane = lowest_bit(wanted)
-                count = minimum(count + 1, room)
-                at = count - 1
-                while at and scores[at - 1] > block_scores[lane]:
-                    scores[at], seeds[at] = scores[at - 1], seeds[at - 1]
-                    at -= 1
-                scores[at], seeds[at] = block_scores[lane], page * PAGE_ROWS + block * BLOCK_ROWS + lane
-                if count == room:
-                    worst = scores[count - 1]
-                wanted &= (wanted - 1) & at_most(distances, worst)
+def _seed(worker: Worker, ranked: int) -> int:
+    """Refine the rows of the best pages whose summaries look most like the query's, and count them."""
+    index, order, query, seeds = worker.index, worker.order, worker.query, worker.seeds
+    best, masks = worker.refiner.best, local(PAGE_BLOCKS, np.uint32)
+    # There is no threshold until k rows are measured. A few more, in whole vectors, tighten it.
+    missing = best.k - best.count if best.k <= MOST_SEEDS else 0
+    wanted = maximum(missing, minimum(best.k, BLOCK_ROWS))
+    seeds.k = minimum((wanted + 2 + LANES) // LANES * LANES, MOST_SEEDS)
+    seeds.count, seeds.threshold = 0, math.inf
+    pages = minimum(ranked, _SEED_PAGES)
 
-    for visit in range(pages):
-        page = plan.pages[plan.count + visit]
+    unit = 0.0  # Of the scores, which must be one for all pages: the first one's squared step.
+    for turn in range(order.count, order.count + pages):
+        page = order.pages[turn]
+        if not open_rows(index, order, page, masks):
+            continue
+        scales, _ = outline_of(index, page, query.probe.channels)
+        unit = unit if unit else maximum(scales.step * scales.step, 1e-300)
+        scale_to_page(query, scales, unit, False)
+        coarse, _, _ = read_summary(worker, page)
+        for block in range(PAGE_BLOCKS):
+            if masks[block]:
+                means = coarse + block * query.layout.coarse_bytes
+                scores = bound_coarse(query, means, True, means + _AHEAD_BYTES)
+                likely = np.int64(masks[block]) & at_most(scores, seeds.threshold)
+                while likely:
+                    row = lowest_bit(likely)
+                    offer(seeds, np.float64(lane(scores, row)), page, block * BLOCK_ROWS + row)
+                    likely &= (likely - 1) & at_most(scores, seeds.threshold)
+
+    for turn in range(order.count, order.count + pages):
+        page = order.pages[turn]
+        untried = offset(order.untried, page * PAGE_BLOCKS)
+        open_rows(index, order, page, untried)
+        order.seeded[page] = 1
         for block in range(PAGE_BLOCKS):
             masks[block] = 0
-        for seed in range(count):
-            if seeds[seed] // PAGE_ROWS == page:
-                plan.seeded[page] = 1
-                masks[seeds[seed] % PAGE_ROWS // BLOCK_ROWS] |= 1 << seeds[seed] % BLOCK_ROWS
+        for seed in range(seeds.count):
+            if seeds.ids[seed] == page:
+                block, bit = seeds.starts[seed] // BLOCK_ROWS, 1 << seeds.starts[seed] % BLOCK_ROWS
+                masks[block] |= bit
+                untried[block] &= ~bit
         read_rows(worker, page, masks)
-    plan.seed_count += count
-    work_off(worker, 0)
+    refine_records(worker, 0)
+    return seeds.count
 
 
 @routine(apart=True)
-def plan_search(worker: Worker) -> None:
-    catalog, plan, sketch, best = worker.catalog, worker.plan, worker.sketch, worker.refiner.best
-    probe, counters = sketch.probe, worker.refiner.counters
-    for seed in range(plan.seed_count):
-        plan.seeded[plan.seeds[seed] // PAGE_ROWS] = 0
-    plan.count = plan.taken = plan.seed_count = 0
+def seed_and_order(worker: Worker) -> None:
+    """Fill the worker's page order, layout by layout from the one nearest the query's length."""
+    index, order, query, best = worker.index, worker.order, worker.query, worker.refiner.best
+    counters = worker.refiner.counters
+    order.count = order.taken = 0
+    seeded = order.seeded
+    for page in range(index.capacity):
+        seeded[page] = 0
     nearest = 0
-    while nearest + 1 < catalog.layout_count and catalog.layouts[nearest].length < probe.size:
+    while nearest + 1 < index.layout_count and index.layouts[nearest].length < query.probe.size:
         nearest += 1
-    for turn in range(catalog.layout_count):
-        layout = (nearest + turn) % catalog.layout_count
-        aim_sketch(sketch, catalog.layouts[layout])
-        seeding = catalog.use_summaries and best.threshold == math.inf
-        dive = seeding and catalog.use_tree and catalog.page_count > _DIVE_PAGES
+
+    passed = 0  # Rows that the tree let through.
+    for turn in range(index.layout_count):
+        layout = (nearest + turn) % index.layout_count
+        aim_summary(query, index.layouts[layout])
+        seeding = index.use_summaries and best.threshold == math.inf
+        # The tree can prune only by a threshold, so seeds from a dive come before the full walk.
+        dive = seeding and index.use_tree and index.stored_count > _DIVE_PAGES and best.k <= MOST_SEEDS
         while True:
-            limit = cutoff(probe, best.threshold)
-            reached = walk_tree(catalog, plan, sketch, layout, limit, dive, counters)
-            ranked, pruned = rank_pages(catalog, plan, sketch, reached, limit)
-            if seeding:
-                _seed(worker, ranked)
+            limit = cutoff(query.probe, best.threshold)
+            reached = walk_tree(index, order, query, layout, limit, dive, counters)
+            ranked, kept_rows, pruned_rows = rank_pages(index, order, query, reached, limit)
+            seeded = _seed(worker, ranked) if seeding else 0
             if not dive:
                 break
+            passed += seeded
             dive = False
-        plan.count += ranked
-        counters.pruned_box += pruned
+        order.count += ranked
+        counters.pruned_box += pruned_rows
+        passed += kept_rows + pruned_rows
+    if index.use_tree:  # What lies under a pruned node is never read, so count what came out of the walk.
+        counters.pruned_tree += index.rows - passed

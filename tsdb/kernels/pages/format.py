@@ -30,7 +30,8 @@ TREE_DIMENSIONS = 5
 TREE_LIMIT = 1e30  # Tree coordinates are float32, so boxes and queries alike are clamped to this.
 SUMMARY_PADDING = 48  # LMDB starts a value 16 bytes into a page; this reaches a cache line.
 RECORD_HEADER = 16
-OUTLINE_BYTES = 16 + 2 * COARSE_SEGMENTS  # Per channel.
+SCALE_BYTES = 16  # Per channel, as is the next.
+OUTLINE_BYTES = SCALE_BYTES + 2 * COARSE_SEGMENTS
 DIRECTORY_BITS = 20  # See tsdb.store.sidecar.addresses.
 ADDRESS_BITS = 44
 
@@ -45,13 +46,16 @@ class PageSizes(NamedTuple):
     segments: int
     coarse_width: int
     coarse_segments: int
-    block_bytes: int
+    coarse_bytes: int  # What a block takes in each region of the summary.
+    end_bytes: int
+    fine_bytes: int
     values_at: int
     stride: int
     per_value: int
 
     def summary_bytes(self, rows: int) -> int:
-        return SUMMARY_PADDING + -(-rows // BLOCK_ROWS) * self.block_bytes
+        *_, end = regions(self, rows)
+        return end
 
     def value_sizes(self, rows: int) -> list[int]:
         """The bytes in each value of a page: the summary, then the raw ones."""
@@ -59,12 +63,21 @@ class PageSizes(NamedTuple):
         return [self.summary_bytes(rows), *raw]
 
 
+def regions(layout: PageSizes, rows: int) -> tuple[int, int, int, int]:
+    """Where in a page's summary its coarse means, end points and fine summaries start, and where it ends."""
+    blocks = (rows + BLOCK_ROWS - 1) // BLOCK_ROWS
+    ends = SUMMARY_PADDING + blocks * layout.coarse_bytes
+    fine = ends + blocks * layout.end_bytes
+    return SUMMARY_PADDING, ends, fine, fine + blocks * layout.fine_bytes
+
+
 @functools.lru_cache(4096)
 def layout_of(span: int, length: int, channels: int, itemsize: int) -> PageSizes:
     width = segment_width(span)
     coarse_width = min(2 * width, span)
     segments, coarse_segments = span // width, span // coarse_width
-    block_bytes = channels * (coarse_segments + 2 * END_POINTS + 3 * segments) * BLOCK_ROWS
+    plane = channels * BLOCK_ROWS
+    coarse, ends, fine = coarse_segments * plane, 2 * END_POINTS * plane, 3 * segments * plane
     values_at = RECORD_HEADER + 16 * channels
     stride = values_at + -(-length * channels * itemsize // 8) * 8
     # A value is the unit of I/O, so keep it near 32 KB, at the size that wastes least of its last page.
@@ -77,7 +90,9 @@ def layout_of(span: int, length: int, channels: int, itemsize: int) -> PageSizes
         segments,
         coarse_width,
         coarse_segments,
-        block_bytes,
+        coarse,
+        ends,
+        fine,
         values_at,
         stride,
         per_value,

@@ -18,18 +18,23 @@ from tsdb.kernels.pages.format import (
     END_POINTS,
     PAGE_ROWS,
     RECORD_HEADER,
-    SUMMARY_PADDING,
     TREE_DIMENSIONS,
     TREE_LIMIT,
     PageSizes,
     tree_segment,
 )
+from tsdb.kernels.pages.structs import header_at, outline_at, regions
 
 FEATURES = 32
 Format = tuple[int, int, int]  # channels, bytes per value, normalisation mode
 
 _SAMPLE = 128
 _POWER_STEPS = 3
+# A tree box grows by this share of its page's greatest magnitude. Storing an end as float32 moves it by
+# 2**-24 of that, and the float64 mean of n values by at most n * 2**-52. Below 1e-38 float32 underflows.
+_BOX_SLACK, _LEAST_BOX_SLACK = 1e-6, 1e-30
+# Added to a count of steps that is then truncated. Extremes go outward, a millionth past float64's rounding.
+_NEAREST, _DOWN, _UP = 0.5, -1e-6, 1.000001
 _tree_segment = routine(tree_segment)
 
 
@@ -53,7 +58,7 @@ def extract_features(
     sources: Any, lengths: Any, start: int, stop: int, form: Format, scratch: Any, features: Any
 ) -> None:
     """A few segment means for each of the rows start..stop - 1, on the scale of row 0."""
-    channels, mode = form[0], form[2]
+    channels, _, mode = form
     moments, origins, series = (
         offset(scratch, 0),
         offset(scratch, 2 * channels),
@@ -154,7 +159,8 @@ def arrange_rows(features: Any, order: Any, keys: Any, start: int, stop: int) ->
 
 
 def scratch_size(layout: PageSizes, channels: int, count: int) -> int:
-    return channels * (layout.length + 3) + count * layout.block_bytes // BLOCK_ROWS
+    block_bytes = layout.coarse_bytes + layout.end_bytes + layout.fine_bytes
+    return channels * (layout.length + 3) + count * block_bytes // BLOCK_ROWS
 
 
 @kernel
@@ -172,21 +178,22 @@ def write_page(
     """Fill a zeroed page, its outline and its tree box from one page's worth of series."""
     channels, itemsize, _ = form
     count, segments, coarse_segments, width = len(ids), layout.segments, layout.coarse_segments, layout.width
-    blocks, levels = (count + BLOCK_ROWS - 1) // BLOCK_ROWS, coarse_segments + 3 * segments + 2 * END_POINTS
-    origins, series = offset(scratch, 0), offset(scratch, channels)
+    levels = coarse_segments + 3 * segments + 2 * END_POINTS
+    coarse_at, ends_at, fine_at, records_at = regions(layout, count)
+    origins, lowest, highest = offset(scratch, 0), offset(scratch, channels), offset(scratch, 2 * channels)
+    series = offset(scratch, 3 * channels)
     summaries = offset(series, channels * layout.length)  # [row][channel][level], less the channel's origin.
-    scales, ends = pointer(address(outline), np.float64), offset(outline, 16 * channels)
     for channel in range(channels):
-        scales[2 * channel], scales[2 * channel + 1] = math.inf, -math.inf
+        lowest[channel], highest[channel] = math.inf, -math.inf
     for dimension in range(TREE_DIMENSIONS):
         box[2 * dimension], box[2 * dimension + 1] = math.inf, -math.inf
 
     for row in range(count):
         length, ahead = lengths[row], minimum(row + 2, count - 1)
         prefetch(sources[ahead], minimum(lengths[ahead] * channels * itemsize, 4096))
-        record = address(page) + SUMMARY_PADDING + blocks * layout.block_bytes + row * layout.stride
-        header = pointer(record, np.int64)
-        header[0], header[1] = ids[row], length
+        record = address(page) + records_at + row * layout.stride
+        header = header_at(record)
+        header.id, header.length = ids[row], length
         copy_bytes(record + layout.values_at, sources[row], length * channels * itemsize)
         _load(record + layout.values_at, length, form, series, pointer(record + RECORD_HEADER, np.float64))
         for channel in range(channels):
@@ -195,7 +202,7 @@ def write_page(
             values, origin = offset(series, channel), origins[channel]
             coarse = offset(summaries, (row * channels + channel) * levels)
             fine = offset(coarse, coarse_segments)
-            lowest, highest = scales[2 * channel], scales[2 * channel + 1]
+            low, high = lowest[channel], highest[channel]
             for part in range(segments):
                 start, stop = part * width, (part + 1) * width
                 total, least, most = 0.0, math.inf, -math.inf
@@ -208,8 +215,8 @@ def write_page(
                     least - origin,
                     most - origin,
                 )
-                lowest, highest = minimum(lowest, least), maximum(highest, most)
-            scales[2 * channel], scales[2 * channel + 1] = lowest, highest
+                low, high = minimum(low, least), maximum(high, most)
+            lowest[channel], highest[channel] = low, high
             for point in range(END_POINTS):
                 at = minimum(point, length - 1)
                 fine[3 * segments + point] = values[at * channels] - origin
@@ -223,40 +230,36 @@ def write_page(
             box[2 * dimension] = minimum(box[2 * dimension], mean)
             box[2 * dimension + 1] = maximum(box[2 * dimension + 1], mean)
 
-    for end in range(2 * TREE_DIMENSIONS):  # Outward, past any rounding in the means or in float32.
+    for end in range(2 * TREE_DIMENSIONS):
         channel = end // 2 % channels
-        slack = 1e-6 * maximum(abs(scales[2 * channel]), abs(scales[2 * channel + 1])) + 1e-30
+        slack = _BOX_SLACK * maximum(abs(lowest[channel]), abs(highest[channel])) + _LEAST_BOX_SLACK
         box[end] = minimum(maximum(box[end] + (slack if end % 2 else -slack), -TREE_LIMIT), TREE_LIMIT)
 
+    scales, outline_box = outline_at(address(outline), channels)
     for channel in range(channels):
-        step = scales[2 * channel + 1] = maximum(
-            (scales[2 * channel + 1] - scales[2 * channel]) / 255, 1e-300
-        )
-        gain, base = 1.0 / step, scales[2 * channel] - origins[channel]
-        least_means = offset(ends, 2 * channel * COARSE_SEGMENTS)
+        scale = scales[channel]
+        scale.base, scale.step = lowest[channel], maximum((highest[channel] - lowest[channel]) / 255, 1e-300)
+        gain, base = 1.0 / scale.step, scale.base - origins[channel]
+        least_means = offset(outline_box, 2 * channel * COARSE_SEGMENTS)
+        most_means = offset(least_means, COARSE_SEGMENTS)
         for part in range(coarse_segments):
             least_means[part] = 255
         for row in range(count):
             plane, lane = row // BLOCK_ROWS * channels + channel, row % BLOCK_ROWS
             summary = offset(summaries, (row * channels + channel) * levels)
-            coarse_bytes = offset(page, SUMMARY_PADDING + plane * coarse_segments * BLOCK_ROWS + lane)
+            coarse_bytes = offset(page, coarse_at + plane * coarse_segments * BLOCK_ROWS + lane)
             for part in range(coarse_segments):
-                byte = coarse_bytes[part * BLOCK_ROWS] = _byte((summary[part] - base) * gain + 0.5)
+                byte = coarse_bytes[part * BLOCK_ROWS] = _byte((summary[part] - base) * gain + _NEAREST)
                 least_means[part] = minimum(least_means[part], byte)
-                least_means[COARSE_SEGMENTS + part] = maximum(least_means[COARSE_SEGMENTS + part], byte)
-            ends_at = (blocks * channels * coarse_segments + plane * 2 * END_POINTS) * BLOCK_ROWS
+                most_means[part] = maximum(most_means[part], byte)
+            fine = offset(summary, coarse_segments)
+            end_bytes = offset(page, ends_at + plane * 2 * END_POINTS * BLOCK_ROWS + lane)
             for point in range(2 * END_POINTS):
-                level = (summary[coarse_segments + 3 * segments + point] - base) * gain + 0.5
-                page[SUMMARY_PADDING + ends_at + point * BLOCK_ROWS + lane] = _byte(level)
-            fine_at = (
-                blocks * channels * (coarse_segments + 2 * END_POINTS) + plane * 3 * segments
-            ) * BLOCK_ROWS
-            fine_bytes = offset(page, SUMMARY_PADDING + fine_at + lane)
+                end_bytes[point * BLOCK_ROWS] = _byte((fine[3 * segments + point] - base) * gain + _NEAREST)
+            fine_bytes = offset(page, fine_at + plane * 3 * segments * BLOCK_ROWS + lane)
             for part in range(3 * segments):
-                rounding = 0.5 if part < segments else -1e-6 if part < 2 * segments else 1.000001
-                fine_bytes[part * BLOCK_ROWS] = _byte(
-                    (summary[coarse_segments + part] - base) * gain + rounding
-                )
+                rounding = _NEAREST if part < segments else _DOWN if part < 2 * segments else _UP
+                fine_bytes[part * BLOCK_ROWS] = _byte((fine[part] - base) * gain + rounding)
 
 
 @routine(forceinline=True)

@@ -2,11 +2,10 @@
 
 from typing import Any
 
-import numpy as np
-
 from tsdb.kernels.compiler.jit import kernel
-from tsdb.kernels.compiler.memory import address, copy_bytes, offset, pointer, prefetch
+from tsdb.kernels.compiler.memory import address, copy_bytes, offset, prefetch
 from tsdb.kernels.compiler.vectors import minimum
+from tsdb.kernels.pages.structs import header_at
 
 _AHEAD = 4
 
@@ -17,8 +16,8 @@ def copy_records(records: Any, sources: Any, ids: Any, length: int, rows: Any, t
     size = target.shape[1]
     for at in range(len(records)):
         prefetch(records[minimum(at + _AHEAD, len(records) - 1)], minimum(size + 64, 4096))
-        header = pointer(records[at], np.int64)
-        if header[0] != ids[at] or header[1] != length:
+        header = header_at(records[at])
+        if header.id != ids[at] or header.length != length:
             return False
         copy_bytes(address(offset(target, rows[at] * size)), sources[at], size)
     return True
@@ -27,5 +26,5 @@ def copy_records(records: Any, sources: Any, ids: Any, length: int, rows: Any, t
 @kernel
 def read_headers(records: Any, ids: Any, lengths: Any) -> None:
     for at in range(len(records)):
-        header = pointer(records[at], np.int64)
-        ids[at], lengths[at] = header[0], header[1]
+        header = header_at(records[at])
+        ids[at], lengths[at] = header.id, header.length
