@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
+from tsdb.kernels.dtw import pairs
 from tsdb.kernels.dtw.collector import Collector, offer_row
 from tsdb.kernels.knn.search import BATCH, JOIN, LEAD, search_pages
 from tsdb.kernels.knn.worker import Worker
 from tsdb.kernels.normalize import normalized
-from tsdb.search import pairs
 from tsdb.search.index_cache import Index, IndexCache, Selection
 from tsdb.search.io_log import LogEntry
 from tsdb.search.options import SearchOptions

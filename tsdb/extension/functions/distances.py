@@ -17,7 +17,7 @@ _KEPT_BYTES = 1 << 20
 
 @functools.cache
 def _pairs() -> ModuleType:
-    from tsdb.search import pairs
+    from tsdb.kernels.dtw import pairs
 
     return pairs
 
