@@ -26,7 +26,7 @@ ORDERS = {
         "cli",
         "__main__",
     ],
-    "tsdb.kernels": ["compiler", "normalize", "pages dtw shapes outliers", "knn windows"],
+    "tsdb.kernels": ["compiler", "codec normalize", "pages dtw shapes outliers", "knn windows"],
     "tsdb.store": ["values", "sidecar", "store", "parts", "collection", "catalog writing", "upkeep"],
     "tsdb.mining": ["sink", "outliers"],
     "tsdb.extension": ["session", "collections", "functions models", "registration"],

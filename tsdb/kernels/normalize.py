@@ -11,23 +11,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tsdb.kernels.compiler.jit import kernel, routine
-from tsdb.kernels.compiler.memory import address, copy_bytes, pointer
 from tsdb.kernels.compiler.vectors import lane_max, lane_sum, load, maximum, splat, store
 
 NONE, ZSCORE, SHARED = range(3)
 LEAST_DEVIATION = 1e-300  # Keeps 1 / deviation finite.
 _STEP = 16
-
-
-@routine
-def read_doubles(source: int, itemsize: int, count: int, target: Any) -> None:
-    """Copy the float32 or float64 values at an address to the float64 `target`."""
-    if itemsize == 8:
-        copy_bytes(address(target), source, 8 * count)
-        return
-    singles = pointer(source, np.float32)
-    for at in range(count):
-        target[at] = singles[at]
 
 
 @routine

@@ -18,11 +18,12 @@ from tsdb.kernels.pages.format import BLOCK_ROWS, OUTLINE_BYTES, PAGE_BLOCKS, PA
 from tsdb.search.options import SearchOptions
 from tsdb.search.workspace import Workspace
 from tsdb.sqltext import BUILT_IN
-from tsdb.store import runs
-from tsdb.store.collection import Collection, Ids, StoredPage
-from tsdb.store.packer import Draft, by_class, draft_pages, pack_page
+from tsdb.store.collection import Collection, Ids
+from tsdb.store.parts.pages import StoredPage, live_mask
 from tsdb.store.schema import BUFFERED, RECORDING
-from tsdb.store.sidecar.addresses import Pin
+from tsdb.store.values import Pin
+from tsdb.store.writing import runs
+from tsdb.store.writing.packer import Draft, by_class, draft_pages, pack_page
 
 # A node of SQLite's rtree is a big-endian u16 depth (in the root only), a u16 count, and these cells.
 _CELL = np.dtype([("child", ">i8"), ("box", ">f4", 2 * TREE_DIMENSIONS)])
@@ -101,7 +102,7 @@ class Index:
         self._selected: Selection | None = None  # The one that the view points to.
         self._db, self._tables = collection.db, collection.tables
         self._runs = runs.list_runs(collection)
-        layouts = {lengths for run in self._runs for lengths in runs.shapes_of(collection, run)}
+        layouts = {lengths for run in self._runs for lengths in runs.layouts_of(collection, run)}
         ordered = sorted(layouts | {_lengths(draft) for draft in drafts}, key=lambda lengths: lengths[::-1])
         self._layout_numbers = {lengths: number for number, lengths in enumerate(ordered)}
         self.longest = max((length for _, length in ordered), default=0)
@@ -123,7 +124,7 @@ class Index:
         self._view = IndexView(
             layout_count=len(ordered), capacity=self.capacity, stored_count=self.stored_count,
             cell_pitch=cells + CELL_LANES,
-            layouts=np.array([collection.layout(*lengths) for lengths in ordered], np.int64),
+            layouts=np.array([collection.pages.layout(*lengths) for lengths in ordered], np.int64),
             pages=self._pages, outlines=self._outlines, boxes=self._boxes, child_count=self._child_count,
             first_child=self._first_child,
         )  # fmt: skip
@@ -148,7 +149,7 @@ class Index:
             view.listed, view.listed_count = selection.listed, len(selection.listed)
             view.use_tree, view.use_summaries = selection.use_tree, selection.use_summaries
             self._selected = selection
-        with self.collection.store.pin() if self.stored_count else nullcontext() as pin:
+        with self.collection.store.values.pin() if self.stored_count else nullcontext() as pin:
             try:
                 if pin:
                     view.directory = pin.directory_address
@@ -174,7 +175,7 @@ class Index:
                 address_of(page.data),
             )
             self._live[number], self._outlines[number] = (
-                np.frombuffer(runs.live_mask(rows), "<u4"),
+                np.frombuffer(live_mask(rows), "<u4"),
                 page.outline,
             )
             ids.append(sources.ids)
@@ -220,7 +221,7 @@ class Index:
         layouts = [self._layout_numbers.get(pair) for pair in zip(spans, lengths)]
         if None in layouts or first + len(new) > self.capacity:
             raise self.collection.damaged("its pages and its runs disagree")
-        stored = list(map(self.collection.stored_page, keys, spans, lengths, counts, checksums))
+        stored = list(map(self.collection.pages.checked, keys, spans, lengths, counts, checksums))
         added = slice(first, first + len(new))
         self._pages[added] = [(key, count, layout, 0) for key, count, layout in zip(keys, counts, layouts)]
         self._live[added], self._outlines[added] = (

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from tsdb.kernels.codec import codec_of
 from tsdb.kernels.dtw import pairs
 from tsdb.kernels.dtw.collector import Collector, offer_row
 from tsdb.kernels.knn.search import BATCH, JOIN, LEAD, search_pages
@@ -111,7 +112,8 @@ class Search:
         brake, own = Brake(runner), workers[0]
         for worker in workers:
             worker_poll = poll if worker is own else brake.for_others
-            prepare(worker.refiner, settings, self.options.band, settings.itemsize, worker_poll)
+            prepare(worker.refiner, settings, self.options.band, worker_poll)
+            worker.refiner.codec = codec_of(settings.dtype)
         jobs = [functools.partial(search_pages, worker.address, role) for worker, role in zip(workers, roles)]
         index.run(selection, functools.partial(run_together, runner, brake, jobs))
         own.refiner.poller.poll = None  # Or the cache would keep whatever it refers to.

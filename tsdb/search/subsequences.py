@@ -55,7 +55,7 @@ def find(collection: Collection, query: Series, options: SearchOptions, log: Log
         """Working memory for one thread."""
         scanner, survey = new_scanner(*query.shape), new_survey(size, settings.channels, settings.mode)
         refiners.append(scanner.refiner)
-        prepare(scanner.refiner, settings, options.band, 8, poll)
+        prepare(scanner.refiner, settings, options.band, poll)
         scanner.refiner.best = best
         aim_scanner(scanner, query, survey)
         return scanner, survey

@@ -54,13 +54,11 @@ def run_together(runner: Runner, brake: Brake, jobs: Sequence[Callable[[], Any]]
         finish(others)
 
 
-def prepare(
-    refiner: Refiner, settings: Settings, band: Band, itemsize: int, poll: Callable[..., Any]
-) -> None:
+def prepare(refiner: Refiner, settings: Settings, band: Band, poll: Callable[..., Any]) -> None:
     """Ready a thread's refiner for a new search, whatever the last one left in it."""
     probe, poller = refiner.probe, refiner.poller
     probe.mode, (probe.radius, probe.share, probe.slope) = settings.mode, band
-    refiner.itemsize, poller.poll, poller.spent = itemsize, poll, 0
+    poller.poll, poller.spent = poll, 0
     memoryview(refiner.counters).cast("B")[:] = bytes(8 * len(_COUNTER_NAMES))
 
 

@@ -14,7 +14,6 @@ from tsdb.series import Series
 from tsdb.store.parts.listing import Ids as Ids
 from tsdb.store.parts.listing import Listing
 from tsdb.store.parts.pages import Pages
-from tsdb.store.parts.pages import StoredPage as StoredPage
 from tsdb.store.parts.recordings import Recordings
 from tsdb.store.schema import RECORDING
 from tsdb.store.store import Store
@@ -32,7 +31,6 @@ class Collection(Listing):
     def __init__(self, store: Store, key: int, name: str, text: str) -> None:
         super().__init__(store, key, name, text)
         self.pages, self.recordings = Pages(self), Recordings(self)
-        self.layout, self.stored_page = self.pages.layout, self.pages.checked
 
     def key_ranges(self) -> list[KeyRange]:
         """The keys of its values."""

@@ -26,7 +26,6 @@ class Store:
         self.db, self.runner = db, runner
         self.path = db.filename and os.path.realpath(db.filename)
         self.values: ValueStore = SidecarValues(db, self.path, self.transaction)
-        self.pin = self.values.pin
         # A write has made its first change and not its last. Once it has returned, only a rollback will do.
         self.write_unfinished = False
         self.inherited = False  # By a forked child.

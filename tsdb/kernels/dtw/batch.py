@@ -7,12 +7,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tsdb.bands import Band
+from tsdb.kernels.codec import codec_of, decode
 from tsdb.kernels.compiler.jit import kernel
 from tsdb.kernels.compiler.memory import Callback, address_of, contiguous, offset, struct_at
 from tsdb.kernels.dtw.collector import new_collector
 from tsdb.kernels.dtw.probe import aim, set_query
 from tsdb.kernels.dtw.refine import Refiner, admit, finish, new_refiner
-from tsdb.kernels.normalize import NONE, measure, read_doubles
+from tsdb.kernels.normalize import NONE, measure
 
 _refiner_at = struct_at(Refiner)
 
@@ -42,7 +43,7 @@ class BatchRefiner:
         query = contiguous(query)
         batch = contiguous(batch, np.float32 if batch.dtype == np.float32 else np.float64)
         best = refiner.best = new_collector(min(k, count), max_distance)
-        refiner.itemsize = batch.itemsize
+        refiner.codec = codec_of(batch.dtype)
         _refine(refiner.address, address_of(query), size, address_of(batch), count, length, self._moments)
         order = np.lexsort((best.ids[: best.count], best.distances[: best.count]))
         return best.ids[order], best.distances[order]
@@ -57,9 +58,9 @@ def _refine(
     set_query(probe, query, size)
     aim(probe, length, length)
     for row in range(count):
-        values = batch + row * items * refiner.itemsize
+        values = batch + row * items * refiner.codec.size
         if probe.mode != NONE:
-            read_doubles(values, refiner.itemsize, items, refiner.series)
+            decode(refiner.codec, values, items, refiner.series)
             measure(refiner.series, length, probe.channels, probe.mode, offset(moments, 0))
         admit(refiner, values, length, offset(moments, 0), row, 0)
     finish(refiner)

@@ -4,8 +4,9 @@ from typing import Any
 
 import numpy as np
 
+from tsdb.kernels.codec import FLOAT32, FLOAT64, Codec, decode, is_plain
 from tsdb.kernels.compiler.jit import routine
-from tsdb.kernels.compiler.memory import Doubles, Shorts, offset, pointer
+from tsdb.kernels.compiler.memory import Doubles, Shorts, address, offset, pointer
 from tsdb.kernels.compiler.vectors import (
     Vector,
     convert,
@@ -20,17 +21,16 @@ from tsdb.kernels.compiler.vectors import (
 )
 from tsdb.kernels.dtw.probe import STEP, Probe, with_margin
 from tsdb.kernels.dtw.quantize_query import Quantizer, levels_of
-from tsdb.kernels.normalize import NONE, read_doubles
+from tsdb.kernels.normalize import NONE
 
 
 @routine(forceinline=True)
 def _set_frame(
-    quantizer: Quantizer, probe: Probe, values: int, itemsize: int, moments: Doubles, count: int
+    quantizer: Quantizer, probe: Probe, values: int, single: bool, moments: Doubles, count: int
 ) -> bool:
     """Set each channel's (raw - origin) * gain + shift, and say whether float32 can work that out."""
     scale, channels = quantizer.scale, probe.channels
     frame, single_frame = quantizer.frame, quantizer.single_frame
-    single = itemsize == 4
     in_singles = single and count >= STEP
     for channel in range(channels):
         if probe.mode == NONE:
@@ -99,22 +99,25 @@ def quantize_candidate(
     quantizer: Quantizer,
     probe: Probe,
     values: int,
-    itemsize: int,
+    codec: Codec,
     count: int,
     moments: Doubles,
     threshold: float,
     levels: Shorts,
 ) -> bool:
     """Write the levels of the `count` values at an address, and say if they may be within `threshold`."""
-    if _set_frame(quantizer, probe, values, itemsize, moments, count):
+    single, doubles = is_plain(codec, FLOAT32), quantizer.doubles
+    if is_plain(codec, FLOAT64) and count >= STEP:  # With fewer, a vector would pass their end.
+        doubles = pointer(values, np.float64)
+    elif not single:
+        decode(codec, values, count, doubles)
+    if _set_frame(quantizer, probe, values if single else address(doubles), single, moments, count):
         keogh = _convert(
             quantizer, probe.channels, pointer(values, np.float32), quantizer.single_frame, count, levels
         )
     else:
-        doubles = pointer(values, np.float64)
-        if itemsize == 4 or count < STEP:
-            doubles = quantizer.doubles
-            read_doubles(values, itemsize, count, doubles)
+        if single:
+            decode(codec, values, count, doubles)
         keogh = _convert(quantizer, probe.channels, doubles, quantizer.frame, count, levels)
     radius = with_margin(probe, threshold) * quantizer.scale
     return keogh <= radius * radius

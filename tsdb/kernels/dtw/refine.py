@@ -9,6 +9,7 @@ import ctypes
 
 import numpy as np
 
+from tsdb.kernels.codec import Codec, codec_of, decode
 from tsdb.kernels.compiler.interrupts import Poller, spend
 from tsdb.kernels.compiler.jit import routine
 from tsdb.kernels.compiler.memory import (
@@ -32,7 +33,7 @@ from tsdb.kernels.dtw.exact import exact_dtw, scratch_size
 from tsdb.kernels.dtw.probe import STRIP, Probe, new_probe
 from tsdb.kernels.dtw.quantize_candidate import quantize_candidate
 from tsdb.kernels.dtw.quantize_query import ENDLESS, LANES, Quantizer, focus, lane_limit, new_quantizer
-from tsdb.kernels.normalize import normalize_in_place, read_doubles
+from tsdb.kernels.normalize import normalize_in_place
 
 _REFOCUS = 0.75  # The share of the quantizer's threshold below which it is set again.
 _FIRST_FLUSH = 256
@@ -82,7 +83,7 @@ class Refiner(Struct):
     best: Collector
     poller: Poller
     counters: Counters
-    itemsize: int  # Of the candidates' raw values.
+    codec: Codec  # Of the candidates' raw values: float64, until it is set.
     pool: Bytes  # A slot for each waiting candidate. Slots are known by their addresses.
     idle_slot: int  # For lanes with no candidate.
     free: Ints
@@ -103,6 +104,7 @@ def new_refiner(size: int, longest: int, channels: int) -> Refiner:
     probe, quantizer, group = new_probe(*sizes), new_quantizer(*sizes), new_group(*sizes)
     group.point(probe=probe, quantizer=quantizer)
     refiner = Refiner(probe=probe, quantizer=quantizer, group=group, poller=Poller(), counters=Counters())
+    refiner.codec = codec_of(np.float64)
     lines = (_TICKET_BYTES + 2 * slot_items(*sizes)) // CACHE_LINE + 1
     pitch = (lines | 1) * CACHE_LINE  # Odd, to spread over the cache.
     refiner.allocate(  # `_hand_on` writes one past the free slots, and to a stage past the last.
@@ -127,7 +129,7 @@ def admit(refiner: Refiner, values: int, length: int, moments: Doubles, row: int
     refiner.counters.series_read += 1
     spend(refiner.poller, length * channels)
     if threshold < ENDLESS and not quantize_candidate(
-        quantizer, probe, values, refiner.itemsize, length * channels, moments, threshold, levels
+        quantizer, probe, values, refiner.codec, length * channels, moments, threshold, levels
     ):
         refiner.counters.pruned_keogh += 1
         return
@@ -228,7 +230,7 @@ def _measure(refiner: Refiner, slot: int) -> None:
     ticket, probe, best = _ticket_at(slot - _TICKET_BYTES), refiner.probe, refiner.best
     series, length, scratch, poller = refiner.series, ticket.length, refiner.scratch, refiner.poller
     size, channels, band = probe.size, probe.channels, (probe.radius, probe.share, probe.slope)
-    read_doubles(ticket.values, refiner.itemsize, length * channels, series)
+    decode(refiner.codec, ticket.values, length * channels, series)
     normalize_in_place(series, length, channels, probe.mode, probe.tails)
     distance = exact_dtw(probe.query, size, series, length, channels, band, best.threshold, scratch, poller)
     spend(poller, 32 * (size + length) * channels)

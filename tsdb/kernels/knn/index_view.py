@@ -55,7 +55,7 @@ class IndexView(Struct):
     child_count: Ints  # Or UNREAD, or LEAF.
     first_child: Ints  # For a LEAF, its page.
 
-    directory: Ints  # Where the values verified so far lie: see tsdb.store.sidecar.addresses.
+    directory: Ints  # Where the values verified so far lie: see tsdb.store.values.
     read_node: Callback  # Fills in a cell's children.
     fetch: Callback  # Verifies the value page * VALUES_PER_PAGE + value, and returns its address.
     fetching: int

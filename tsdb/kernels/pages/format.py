@@ -23,7 +23,7 @@ PAGE_ROWS = 256
 BLOCK_ROWS = 32
 PAGE_BLOCKS = PAGE_ROWS // BLOCK_ROWS
 FINE_SEGMENTS = 64
-COARSE_SEGMENTS = 32
+COARSE_SEGMENTS = 32  # A coarse segment is two fine ones.
 LEAST_WIDTH = 3
 END_POINTS = 4
 TREE_DIMENSIONS = 5
@@ -32,9 +32,10 @@ SUMMARY_PADDING = 48  # LMDB starts a value 16 bytes into a page; this reaches a
 RECORD_HEADER = 16
 SCALE_BYTES = 16  # Per channel, as is the next.
 OUTLINE_BYTES = SCALE_BYTES + 2 * COARSE_SEGMENTS
-DIRECTORY_BITS = 20  # See tsdb.store.sidecar.addresses.
-ADDRESS_BITS = 44
+DIRECTORY_BITS = 20  # See tsdb.store.values.
+ADDRESS_BITS = 44  # A 48-bit address, in units of 16 bytes.
 
+_MOMENT_BYTES = 16  # Per channel.
 _DISK_PAGE = 4096
 _LMDB_HEADER = 16
 
@@ -78,9 +79,10 @@ def layout_of(span: int, length: int, channels: int, itemsize: int) -> PageSizes
     segments, coarse_segments = span // width, span // coarse_width
     plane = channels * BLOCK_ROWS
     coarse, ends, fine = coarse_segments * plane, 2 * END_POINTS * plane, 3 * segments * plane
-    values_at = RECORD_HEADER + 16 * channels
+    values_at = RECORD_HEADER + _MOMENT_BYTES * channels
     stride = values_at + -(-length * channels * itemsize // 8) * 8
     # A value is the unit of I/O, so keep it near 32 KB, at the size that wastes least of its last page.
+    # Files do not store the result, so this choice is part of their format.
     fits = [max(1, (pages * _DISK_PAGE - _LMDB_HEADER) // stride) for pages in range(6, 11)]
     per_value = min(fits, key=lambda count: -(count * stride + _LMDB_HEADER) % _DISK_PAGE / count)
     return PageSizes(

@@ -8,10 +8,21 @@ from typing import Any
 
 import numpy as np
 
+from tsdb.kernels.codec import Codec, decode
 from tsdb.kernels.compiler.jit import kernel, routine
-from tsdb.kernels.compiler.memory import address, copy_bytes, local, offset, pointer, prefetch
+from tsdb.kernels.compiler.memory import (
+    Struct,
+    address,
+    copy_bytes,
+    local,
+    offset,
+    pointer,
+    prefetch,
+    struct,
+    struct_at,
+)
 from tsdb.kernels.compiler.vectors import lane_sum, maximum, minimum, multiply_add, rows, splat
-from tsdb.kernels.normalize import NONE, normalize_in_place, read_doubles
+from tsdb.kernels.normalize import NONE, normalize_in_place
 from tsdb.kernels.pages.format import (
     BLOCK_ROWS,
     COARSE_SEGMENTS,
@@ -26,7 +37,6 @@ from tsdb.kernels.pages.format import (
 from tsdb.kernels.pages.structs import header_at, outline_at, regions
 
 FEATURES = 32
-Format = tuple[int, int, int]  # channels, bytes per value, normalisation mode
 
 _SAMPLE = 128
 _POWER_STEPS = 3
@@ -38,11 +48,22 @@ _NEAREST, _DOWN, _UP = 0.5, -1e-6, 1.000001
 _tree_segment = routine(tree_segment)
 
 
+@struct
+class SourceForm(Struct):
+    """How to read a source, and compare it. Kernels take its address."""
+
+    codec: Codec
+    channels: int
+    mode: int  # Of normalisation.
+
+
+_form_at = struct_at(SourceForm)
+
+
 @routine
-def _load(source: int, length: int, form: Format, series: Any, moments: Any) -> None:
-    channels, itemsize, mode = form
-    read_doubles(source, itemsize, length * channels, series)
-    normalize_in_place(series, length, channels, mode, moments)
+def _load(source: int, length: int, form: SourceForm, series: Any, moments: Any) -> None:
+    decode(form.codec, source, length * form.channels, series)
+    normalize_in_place(series, length, form.channels, form.mode, moments)
 
 
 @routine
@@ -53,12 +74,17 @@ def _mean(values: Any, stride: int, start: int, stop: int, origin: float) -> flo
     return total / maximum(stop - start, 1)
 
 
+def feature_scratch_size(longest: int, channels: int) -> int:
+    return channels * (3 + longest)  # A mean, a deviation, an origin and the values.
+
+
 @kernel
 def extract_features(
-    sources: Any, lengths: Any, start: int, stop: int, form: Format, scratch: Any, features: Any
+    sources: Any, lengths: Any, start: int, stop: int, form_at: int, scratch: Any, features: Any
 ) -> None:
     """A few segment means for each of the rows start..stop - 1, on the scale of row 0."""
-    channels, _, mode = form
+    form = _form_at(form_at)
+    channels, mode = form.channels, form.mode
     moments, origins, series = (
         offset(scratch, 0),
         offset(scratch, 2 * channels),
@@ -145,6 +171,7 @@ def split_rows(features: Any, order: Any, keys: Any, start: int, stop: int) -> i
 @kernel
 def arrange_rows(features: Any, order: Any, keys: Any, start: int, stop: int) -> None:
     """Split order[start:stop] again and again, until each block holds similar rows."""
+    # A split leaves at most half the pages, or blocks, on its left: no 64-bit count goes 64 deep.
     stops, depth = local(64, np.int64), 0
     while True:
         if stop - start > BLOCK_ROWS:
@@ -159,6 +186,7 @@ def arrange_rows(features: Any, order: Any, keys: Any, start: int, stop: int) ->
 
 
 def scratch_size(layout: PageSizes, channels: int, count: int) -> int:
+    """For `write_page`: three numbers and one series for each channel, and a float for each summary byte."""
     block_bytes = layout.coarse_bytes + layout.end_bytes + layout.fine_bytes
     return channels * (layout.length + 3) + count * block_bytes // BLOCK_ROWS
 
@@ -168,7 +196,7 @@ def write_page(
     sources: Any,
     lengths: Any,
     ids: Any,
-    form: Format,
+    form_at: int,
     layout: PageSizes,
     scratch: Any,
     page: Any,
@@ -176,7 +204,8 @@ def write_page(
     box: Any,
 ) -> None:
     """Fill a zeroed page, its outline and its tree box from one page's worth of series."""
-    channels, itemsize, _ = form
+    form = _form_at(form_at)
+    channels, step_bytes = form.channels, form.channels * form.codec.size
     count, segments, coarse_segments, width = len(ids), layout.segments, layout.coarse_segments, layout.width
     levels = coarse_segments + 3 * segments + 2 * END_POINTS
     coarse_at, ends_at, fine_at, records_at = regions(layout, count)
@@ -190,11 +219,11 @@ def write_page(
 
     for row in range(count):
         length, ahead = lengths[row], minimum(row + 2, count - 1)
-        prefetch(sources[ahead], minimum(lengths[ahead] * channels * itemsize, 4096))
+        prefetch(sources[ahead], minimum(lengths[ahead] * step_bytes, 4096))
         record = address(page) + records_at + row * layout.stride
         header = header_at(record)
         header.id, header.length = ids[row], length
-        copy_bytes(record + layout.values_at, sources[row], length * channels * itemsize)
+        copy_bytes(record + layout.values_at, sources[row], length * step_bytes)
         _load(record + layout.values_at, length, form, series, pointer(record + RECORD_HEADER, np.float64))
         for channel in range(channels):
             if row == 0:

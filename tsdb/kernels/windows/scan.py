@@ -82,7 +82,7 @@ def aim_scanner(scanner: Scanner, query: NDArray[Any], survey: Survey) -> None:
     if not query.shape == (scanner.size, probe.channels) == (survey.size, survey.channels):
         raise ValueError(f"a query of {query.shape} does not fit this scanner and survey")
     query = contiguous(query)
-    probe.mode, scanner.refiner.itemsize = survey.mode, query.itemsize
+    probe.mode = survey.mode
     _aim(scanner.address, address_of(query), survey.address)
 
 

@@ -95,8 +95,8 @@ class Pages:
     def sealed(self, key: int, span: int, length: int, rows: int, checksums: bytes) -> bytes:
         """A page's checksums, with one more over them and all that says how to read its values."""
         settings = self._settings
-        reading = _SEALED.pack(span, length, rows, settings.channels, settings.itemsize, settings.mode)
-        return checksums + _CHECKSUM.pack(checksum(key, reading + checksums))
+        form = _SEALED.pack(span, length, rows, settings.channels, settings.itemsize, settings.mode)
+        return checksums + _CHECKSUM.pack(checksum(key, form + checksums))
 
     def layout(self, span: int, length: int) -> PageSizes:
         if not (type(span) is type(length) is int and 0 < span <= length <= _LONGEST_LAYOUT):

@@ -2,7 +2,7 @@
 
 import ctypes
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,6 +10,9 @@ from numpy.typing import NDArray
 from tsdb.kernels.pages.format import BLOCK_ROWS, OUTLINE_BYTES, PAGE_ROWS, TREE_DIMENSIONS, PageSizes
 from tsdb.series import Series
 from tsdb.store.collection import Collection, Ids
+
+if TYPE_CHECKING:  # It loads numba, which reading a database does not need.
+    from tsdb.kernels.pages.packing import SourceForm
 
 _CLASS_BITS = 4  # Lengths that agree in this many leading bits share a class: eight to an octave.
 _ROWS_FOR_OWN_PAGES = 2 * PAGE_ROWS
@@ -91,18 +94,20 @@ def _arranged(collection: Collection, sources: Sources) -> Sources:
     """The series in an order that puts similar ones in the same page and block."""
     from tsdb.kernels.pages import packing
 
-    count, form = len(sources.ids), _form(collection)
+    count, channels = len(sources.ids), collection.settings.channels
     if count <= BLOCK_ROWS:
         return sources
     features = np.zeros((count, packing.FEATURES), np.float32)
     order, keys = np.arange(count), np.empty(count, np.float32)
-    longest = int(sources.lengths.max())
+    form, longest = _form(collection), int(sources.lengths.max())
     at_once = max(1, _TASK_BYTES // (longest * collection.settings.step_bytes))
 
     def extract(start: int) -> None:
-        scratch = np.empty((longest + 3) * form[0])
+        scratch = np.empty(packing.feature_scratch_size(longest, channels))
         stop = min(start + at_once, count)
-        packing.extract_features(sources.addresses, sources.lengths, start, stop, form, scratch, features)
+        packing.extract_features(
+            sources.addresses, sources.lengths, start, stop, form.address, scratch, features
+        )
 
     def split(part: tuple[int, int]) -> list[tuple[int, int]]:
         start, stop = part
@@ -128,19 +133,20 @@ def pack_page(collection: Collection, draft: Draft) -> PackedPage:
     from tsdb.kernels.pages import packing
 
     (layout, sources), channels = draft, collection.settings.channels
-    rows = len(sources.ids)
+    rows, form = draft.rows, _form(collection)
     page = PackedPage(
         np.zeros(layout.summary_bytes(rows) + rows * layout.stride, np.uint8),
         np.zeros(channels * OUTLINE_BYTES, np.uint8),
         np.empty(2 * TREE_DIMENSIONS),
     )
     scratch = np.empty(packing.scratch_size(layout, channels, rows))
-    packing.write_page(
-        sources.addresses, sources.lengths, sources.ids, _form(collection), layout, scratch, *page
-    )
+    packing.write_page(sources.addresses, sources.lengths, sources.ids, form.address, layout, scratch, *page)
     return page
 
 
-def _form(collection: Collection) -> tuple[int, int, int]:
+def _form(collection: Collection) -> "SourceForm":
+    from tsdb.kernels.codec import codec_of
+    from tsdb.kernels.pages.packing import SourceForm
+
     settings = collection.settings
-    return settings.channels, settings.itemsize, settings.mode
+    return SourceForm(codec=codec_of(settings.dtype), channels=settings.channels, mode=settings.mode)
