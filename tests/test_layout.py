@@ -103,6 +103,12 @@ def test_mining_knows_no_store_so_that_spark_can_run_it(graphs):
     assert "store" not in graphs["tsdb"]["mining"]
 
 
+def test_the_sidecar_knows_no_series_and_the_store_names_it_in_one_place(graphs):
+    store = graphs["tsdb.store"]
+    assert store["sidecar"] == {"values", "transaction", "versions", "filesystem"}
+    assert [part for part in store if "sidecar" in store[part]] == ["store"]
+
+
 def test_only_the_driver_touches_a_connections_guard():
     touching = {
         module.split(".")[1]
