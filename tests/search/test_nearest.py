@@ -79,7 +79,7 @@ def test_the_tree_prunes_and_the_counters_add_up(walks, rng, band):
     assert io["series_read"] < len(batch) / 4
 
 
-@pytest.mark.parametrize("k", [1, 64, 100, 192])
+@pytest.mark.parametrize("k", [1, 64, 100, 128])
 def test_every_stage_prunes_at_a_small_k_or_a_large_one(walks, rng, k):
     con, batch = walks
     query = np.linspace(0, 12, 32) + rng.normal(size=32).cumsum()

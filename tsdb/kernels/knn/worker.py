@@ -27,7 +27,7 @@ from tsdb.kernels.pages.structs import header_at, regions
 
 # One thread measures the seeds while the others wait. For a greater k that costs more than the tree saves,
 # so such a search walks the tree with no threshold, and leaves every page to its box.
-MOST_SEEDS = 192
+MOST_SEEDS = 128
 _AHEAD = 6  # Records on their way from memory while earlier ones are worked on.
 _RING = 8  # Holds those and the one that has just been added.
 _PREFETCH_BYTES = 4096
