@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from tsdb.kernels.codec import codec_of
+from tsdb.kernels.compiler.interrupts import Poller
 from tsdb.kernels.dtw import pairs
 from tsdb.kernels.dtw.collector import Collector, offer_row
 from tsdb.kernels.knn.search import BATCH, JOIN, LEAD, search_pages
@@ -145,7 +146,9 @@ class Search:
                 and pairs.lb_keogh(query, values, band) > best.threshold * margin + 1e-150
             ):
                 return "pruned_keogh"
-            offer_row(best.address, pairs.distance(query, values, band, poll, best.threshold), row)
+            offer_row(
+                best.address, pairs.distance(query, values, band, Poller(poll=poll), best.threshold), row
+            )
             return "dtw_computed"
 
         for counter in runner.map(measure, map(read, rows.tolist()), brake.pull):

@@ -23,22 +23,28 @@ def _pairs() -> ModuleType:
 
 
 def register(session: Session) -> None:
-    poll = session.runner.poll
+    runner = session.runner
+
+    @functools.cache  # Making one takes a tenth as long as a short pair's distance.
+    def poller() -> Any:
+        from tsdb.kernels.compiler.interrupts import Poller
+
+        return Poller(poll=runner.poll)
 
     def dtw(a: Series, b: Series, band: Band) -> Any:
-        return _pairs().distance(a, b, band, poll)
+        return _pairs().distance(a, b, band, poller())
 
     def euclidean(a: Series, b: Series, _: Band) -> Any:
         if len(a) != len(b):
             raise DataError(f"euclidean needs equal lengths, not {len(a)} and {len(b)}; see ts_resample()")
-        return _pairs().distance(a, b, Band(0), poll)
+        return _pairs().distance(a, b, Band(0), poller())
 
     def lb_paa(a: Series, b: Series, band: Band, segments: Any) -> Any:
         if segments is None:
             return None
         return _pairs().lb_paa(a, b, band, whole(segments, "segments", 1, len(b)))
 
-    path = _on_pair(lambda *pair: ArrayRows(*_pairs().path(*pair, poll).T))
+    path = _on_pair(lambda *pair: ArrayRows(*_pairs().path(*pair, poller()).T))
 
     def dtw_path(a: Any, b: Any, band: Any = None) -> Iterable[SqlRow]:
         return path(a, b, band) or []

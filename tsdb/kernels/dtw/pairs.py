@@ -9,7 +9,6 @@ from numpy.typing import NDArray
 from tsdb.bands import Band
 from tsdb.errors import DataError
 from tsdb.kernels.compiler.interrupts import Poller
-from tsdb.kernels.compiler.memory import Callback
 from tsdb.kernels.dtw.exact import corridor_of, dtw_distance, envelope_of, scratch_size, warping_path
 from tsdb.series import Series
 
@@ -36,9 +35,9 @@ def _doubles(series: Series) -> Floats:
     return doubles
 
 
-def distance(query: Series, series: Series, band: Band, poll: Callback, limit: float = math.inf) -> float:
+def distance(query: Series, series: Series, band: Band, poller: Poller, limit: float = math.inf) -> float:
     """Exact DTW, or perhaps infinity if it is over `limit`."""
-    poller, scratch = Poller(poll=poll), np.empty(scratch_size(len(query), len(series), query.shape[1]))
+    scratch = np.empty(scratch_size(len(query), len(series), query.shape[1]))
     return dtw_distance(_doubles(query), _doubles(series), *band, limit, scratch, poller.address)
 
 
@@ -49,14 +48,14 @@ def corridor(band: Band, size: int, length: int) -> NDArray[np.int64]:
     return ends
 
 
-def path(query: Series, series: Series, band: Band, poll: Callback) -> NDArray[np.int64]:
+def path(query: Series, series: Series, band: Band, poller: Poller) -> NDArray[np.int64]:
     """The (i, j) of a cheapest warping path, from the start."""
     first, last = corridor(band, len(query), len(series))
     if (cells := int((last - first + 1).sum())) > MAX_PATH_CELLS:
         raise DataError(
             f"this path needs {cells} cells, past the limit of {MAX_PATH_CELLS}; use a narrower band"
         )
-    poller, steps = Poller(poll=poll), np.empty((len(query) + len(series), 2), np.int64)
+    steps = np.empty((len(query) + len(series), 2), np.int64)
     moves = np.empty(cells, np.uint8)
     start = warping_path(_doubles(query), _doubles(series), first, last, moves, steps, poller.address)
     return steps[start:]
