@@ -13,6 +13,7 @@ from tsdb.kernels.compiler.interrupts import spend
 from tsdb.kernels.compiler.jit import kernel, routine
 from tsdb.kernels.compiler.memory import (
     Doubles,
+    Shorts,
     Singles,
     Struct,
     address,
@@ -101,7 +102,12 @@ def scan_windows(scanner: Scanner, survey: Survey, row: int, first: int, step: i
 
 @kernel
 def _aim(scanner_address: int, query: int, survey_address: int) -> None:
-    scanner, survey = _scanner_at(scanner_address), survey_at(survey_address)
+    aim_at(_scanner_at(scanner_address), query, survey_at(survey_address))
+
+
+@routine(apart=True)
+def aim_at(scanner: Scanner, query: int, survey: Survey) -> None:
+    """`aim_scanner`, for kernels. The query is float64 at an address."""
     probe, size, channels, width = scanner.refiner.probe, survey.size, survey.channels, survey.width
     set_query(probe, query, size)
     aim(probe, size, size)
@@ -208,11 +214,61 @@ def _copy_moments(survey: Survey, plane: int, at: int, window: Doubles, moments:
         moments[2 * channel + 1] = survey.deviations[item]
 
 
+@routine(forceinline=True)
+def _limit(scanner: Scanner) -> float:
+    """The threshold, as `_pass_paa` measures."""
+    limit = cutoff(scanner.refiner.probe, scanner.refiner.best.threshold + scanner.margin)
+    return maximum(limit * scanner.scale * scanner.scale, _LEAST_LIMIT)
+
+
+@routine(forceinline=True)
+def _admit_window(
+    scanner: Scanner, survey: Survey, plane: int, position: int, at: int, trusted: int, row: int, first: int
+) -> None:
+    """Hand the refiner the window at `position`, which is number `at` of its block."""
+    window, moments = offset(survey.values, position * survey.channels), scanner.moments
+    if survey.mode != NONE and trusted:
+        _copy_moments(survey, plane, at, window, moments)
+    elif survey.mode != NONE:
+        measure(window, survey.size, survey.channels, survey.mode, moments)
+    admit(scanner.refiner, address(window), survey.size, moments, row, first + position)
+
+
+@routine(apart=True)
+def admit_windows(scanner: Scanner, survey: Survey, first: int, stop: int, allowed: Shorts) -> None:
+    """Admit those of a kept survey's windows first..stop - 1 that have a bit in `allowed` and pass LB_PAA.
+
+    They are offered as windows of row 0. The caller must `finish` the refiner.
+    """
+    refiner, block = scanner.refiner, survey.block
+    for place in range(first // block, (stop + block - 1) // block):
+        plane, block_start = place * survey.channels, place * block
+        trusted = _frame_block(scanner, survey, plane) if survey.mode == NONE else 0
+        low, high = maximum(first, block_start), minimum(stop, block_start + block)
+        spend(refiner.poller, 16 * (high - low) * survey.channels)
+        for start in range(low // STEP * STEP, high, STEP):
+            present = np.int64(allowed[start // STEP]) & ((1 << minimum(high - start, STEP)) - 1)
+            present &= -1 << maximum(low - start, 0)
+            if not present:
+                continue
+            if survey.mode != NONE:
+                trusted = survey.trusted[start // STEP]
+            at = start - block_start
+            wanted = present & (
+                _pass_paa(scanner, survey, plane * survey.pitch + at, _limit(scanner)) | ~trusted
+            )
+            refiner.counters.pruned_paa += bit_count(present & ~wanted)
+            while wanted:
+                lane = lowest_bit(wanted)
+                wanted &= wanted - 1
+                _admit_window(scanner, survey, plane, start + lane, at + lane, trusted >> lane & 1, 0, 0)
+
+
 @kernel
 def _scan(scanner_address: int, survey_address: int, row: int, first: int, step: int, found: Any) -> None:
     scanner, survey = _scanner_at(scanner_address), survey_at(survey_address)
-    refiner, moments, size, channels = scanner.refiner, scanner.moments, survey.size, survey.channels
-    probe, counters, best = refiner.probe, refiner.counters, refiner.best
+    refiner, size, channels = scanner.refiner, survey.size, survey.channels
+    counters, best = refiner.counters, refiner.best
     refiner.found, refiner.found_from = offset(found, 0), first
     for position in range(survey.windows):
         found[position] = _RULED_OUT
@@ -230,8 +286,7 @@ def _scan(scanner_address: int, survey_address: int, row: int, first: int, step:
         for start in range(0, count, STEP):
             if survey.mode != NONE:
                 trusted = survey.trusted[(place * survey.block + start) // STEP]
-            limit = cutoff(probe, best.threshold + scanner.margin) * scanner.scale * scanner.scale
-            passed = _pass_paa(scanner, survey, plane * survey.pitch + start, maximum(limit, _LEAST_LIMIT))
+            passed = _pass_paa(scanner, survey, plane * survey.pitch + start, _limit(scanner))
             present = chosen & ((1 << minimum(count - start, STEP)) - 1)
             wanted = present & (passed | ~trusted)
             if step == 1:  # A sparse sweep's windows are counted when they come round again.
@@ -244,12 +299,7 @@ def _scan(scanner_address: int, survey_address: int, row: int, first: int, step:
                     found[position], last_twin = _TWIN, position
                     counters.series_read += 1
                     continue
-                window = offset(survey.values, position * channels)
-                if survey.mode != NONE and trusted >> lane & 1:
-                    _copy_moments(survey, plane, start + lane, window, moments)
-                elif survey.mode != NONE:
-                    measure(window, size, channels, survey.mode, moments)
-                admit(refiner, address(window), size, moments, row, first + position)
+                _admit_window(scanner, survey, plane, position, start + lane, trusted >> lane & 1, row, first)
     finish(refiner)
 
     for position in range(1, last_twin + 1):  # Now that distances are known, each twin takes its elder's.
