@@ -40,14 +40,15 @@ def is_plain(codec: Codec, kind: int) -> bool:
 @routine
 def decode(codec: Codec, source: int, count: int, target: Any) -> None:
     """Write `count` values from an address to the float64 `target`. Plain ones keep their bits."""
-    if is_plain(codec, FLOAT64):
-        copy_bytes(address(target), source, count * codec.size)
-        return
-    kind, singles, doubles = codec.value_kind, pointer(source, np.float32), pointer(source, np.float64)
-    if is_plain(codec, FLOAT32):
+    scale, shift = codec.scale, codec.offset
+    if codec.value_kind == FLOAT32:
+        singles = pointer(source, np.float32)
         for at in range(count):
             target[at] = singles[at]
-        return
-    for at in range(count):
-        stored = singles[at] if kind == FLOAT32 else doubles[at] if kind == FLOAT64 else math.nan
-        target[at] = stored * codec.scale + codec.offset
+    elif codec.value_kind == FLOAT64:
+        copy_bytes(address(target), source, 8 * count)
+    else:
+        scale = math.nan
+    if scale != 1.0 or shift != 0.0:
+        for at in range(count):
+            target[at] = target[at] * scale + shift
