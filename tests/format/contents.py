@@ -1,5 +1,6 @@
 """What the checked-in databases hold. `python -m tests.format.contents` writes the one for a new format."""
 
+import shutil
 from contextlib import closing
 from pathlib import Path
 
@@ -9,6 +10,11 @@ import tsdb
 from tsdb.store.versions import FORMAT
 
 FOLDER = Path(__file__).parent
+
+
+def copy_of(version, path):
+    for suffix in "", "-lmdb":
+        shutil.copyfile(FOLDER / f"{version}.tsdb{suffix}", f"{path}{suffix}")
 
 
 def walk(number, length, channels=1):

@@ -1,22 +1,41 @@
 """A database of every format opens whole, answers rightly and can be changed."""
 
-import shutil
+from contextlib import closing
 
 import numpy as np
 import pytest
 
 import tsdb
-from tests.format.contents import APPENDED, COLLECTIONS, DELETED, FOLDER, walk
+from tests.format.contents import APPENDED, COLLECTIONS, DELETED, FOLDER, copy_of, walk
 from tests.naive import dtw as naive
 from tests.search.data import as_compared, last_search
-from tsdb.store.versions import FORMAT
 
 
-@pytest.fixture(params=range(1, FORMAT + 1))
-def stored(request, path):
-    for suffix in "", "-lmdb":
-        shutil.copy(FOLDER / f"{request.param}.tsdb{suffix}", f"{path}{suffix}")
-    con = tsdb.connect(path)
+def rewritten(path):
+    with closing(tsdb.connect(path)) as con, con:
+        con.execute("UPDATE plain SET kind = kind WHERE id = 1")
+
+
+def backed_up(path):
+    with closing(tsdb.connect(path)) as con:
+        con.backup(copy := path.with_name("copy.db"))
+    return copy
+
+
+def optimized(path):
+    with closing(tsdb.connect(path)) as con:
+        con.optimize()
+
+
+@pytest.fixture(params=sorted(file.stem for file in FOLDER.glob("*.tsdb")))
+def version(request):
+    return request.param
+
+
+@pytest.fixture(params=[lambda path: None, rewritten, backed_up, optimized])
+def stored(request, version, path):
+    copy_of(version, path)
+    con = tsdb.connect(request.param(path) or path)
     yield con
     assert con.execute("SELECT * FROM tsdb_check").fetchall() == []
     con.close()

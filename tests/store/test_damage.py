@@ -12,7 +12,6 @@ import pytest
 
 import tsdb
 from tests.store.helpers import build, contents, in_child, numbered, problems, sidecar_of, walks
-from tsdb.store import versions
 from tsdb.store.values import checksum
 
 pytestmark = pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
@@ -126,13 +125,13 @@ def test_a_new_database_leaves_alone_what_was_committed_to_the_sidecar_it_finds(
 def test_newer_formats_are_named(path):
     build(path, ROWS)
     with closing(lmdb.open(str(sidecar_of(path)), subdir=False)) as env, env.begin(write=True) as transaction:
-        transaction.put(bytes(8), b"tsdbpage" + struct.pack("<I", 2) + bytes(100))
+        transaction.put(bytes(8), b"tsdbpage" + struct.pack("<I", 98) + bytes(100))
     with closing(tsdb.connect(path)) as con:
-        with pytest.raises(tsdb.DatabaseError, match="db-lmdb has format version 2"):
+        with pytest.raises(tsdb.DatabaseError, match="db-lmdb has format version 98"):
             nearest(con)
-        con.executescript("DROP TABLE tsdb_catalog; UPDATE tsdb_store SET format = 3")
+        con.executescript("DROP TABLE tsdb_catalog; UPDATE tsdb_store SET format = 99")
         for sql in "SELECT * FROM t", "CREATE VIRTUAL TABLE u USING tsdb()":
-            with pytest.raises(tsdb.DatabaseError, match="db has format version 3"):
+            with pytest.raises(tsdb.DatabaseError, match="db has format version 99"):
                 con.execute(sql)
 
 
@@ -146,21 +145,6 @@ def test_what_a_newer_release_declares_is_not_called_damage(path):
             UPDATE sqlite_schema SET sql = replace(sql, 'band', 'tides') WHERE name = 't'""")
     with closing(tsdb.connect(path)) as con, pytest.raises(tsdb.DatabaseError, match="newer.*upgrade tsdb"):
         contents(con)
-
-
-def test_an_older_format_opens_and_keeps_its_version(path, monkeypatch):
-    build(path, ROWS[:300])
-    older = versions.FORMAT
-    monkeypatch.setattr(versions, "FORMAT", older + 1)
-    with closing(tsdb.connect(path)) as con:
-        with con:
-            con.insert("t", ROWS[300:])
-        con.backup(copy := path.with_name("copy.db"))
-        con.optimize()
-    monkeypatch.setattr(versions, "FORMAT", older)
-    for file in path, copy:
-        with closing(tsdb.connect(file)) as con:
-            assert (contents(con), problems(con)) == (numbered(ROWS), [])
 
 
 def survives_flips(path, flips):

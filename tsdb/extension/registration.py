@@ -17,6 +17,7 @@ def open_session(db: apsw.Connection, threads: int | None = None) -> Session:
     session = Session(db, threads)
     for part in _PARTS:
         part.register(session)
+    session.store.migrate_ahead_of_triggers()
     return session
 
 

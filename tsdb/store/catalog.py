@@ -79,7 +79,7 @@ class Catalog:
         self.db.execute(
             "INSERT INTO main.tsdb_catalog VALUES (NULL, ?1, ?2, ?3, ?3)", (name, text, self.store.token())
         )
-        self.db.execute(Tables(self.db.last_insert_rowid()).creation(columns))
+        self.db.execute(Tables(self.db.last_insert_rowid()).creation(columns, self.store.version()))
         return self.collection(name)
 
     def rename(self, collection: Collection, name: str) -> None:
@@ -93,7 +93,7 @@ class Catalog:
         self.store.values.discard(collection.key_ranges())
         self.db.execute("DELETE FROM main.tsdb_catalog WHERE key = ?", (collection.key,))
         for table in collection.tables.all:
-            self.db.execute(f"DROP TABLE main.{table}")
+            self.db.execute(f"DROP TABLE IF EXISTS {table}")
         self._collections.pop(collection.key, None)
 
     def statement(self, collection: Collection, write: Callable[..., Result], *arguments: Any) -> Result:

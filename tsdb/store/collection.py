@@ -31,6 +31,7 @@ class Collection(Listing):
     def __init__(self, store: Store, key: int, name: str, text: str) -> None:
         super().__init__(store, key, name, text)
         self.pages, self.recordings = Pages(self), Recordings(self)
+        self._select_buffered = f"SELECT id, series, checksum FROM {self.readable('buffer')} "
 
     def key_ranges(self) -> list[KeyRange]:
         """The keys of its values."""
@@ -69,11 +70,17 @@ class Collection(Listing):
                     "dtw_find and ts_between read parts of it"
                 )
             return series.encode(self.recordings.read(row, 0, length))
-        blob: bytes = self.db.execute(f"SELECT series FROM {self.tables.buffer} WHERE id = ?", (row,)).get
+        blob = b"".join(blob for _, blob, _ in self.buffered("WHERE id = ?", row))
         header = series.header(length, self.settings.channels, self.settings.itemsize) if length > 0 else b""
         if not series.is_packed(blob) or blob[: series.HEADER.size] != header:
             raise self.damaged(f"row {row} is not in the write buffer as it is listed")
         return blob
+
+    def buffered(self, clause: str, *values: Any) -> list[tuple[int, bytes, int | None]]:
+        """The id, verified series and checksum of some rows in the write buffer."""
+        rows: list[Any] = self.db.execute(self._select_buffered + clause, values).fetchall()
+        self.verify(rows, "row {} in its write buffer")
+        return rows
 
     def _paged_blob(self, pin: Pin, row: int, place: int, length: int) -> bytes:
         values = self.pages.read(pin, row, place, length)

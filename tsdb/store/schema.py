@@ -1,7 +1,7 @@
 """The SQLite half of the file format. docs/storage.md explains each table."""
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
 
 import apsw
 import numpy as np
@@ -27,15 +27,32 @@ CREATE TABLE tsdb_catalog(
 _VALUES_AT_ONCE = 2000
 
 
+class AddedColumn(NamedTuple):
+    name: str
+    type: str
+    before: str = "NULL"  # An SQL constant: its value in rows that format 1 wrote.
+
+    def __str__(self) -> str:
+        return f"{self.name} {self.type} DEFAULT {self.before}"
+
+
+# What format 2 adds to each collection. Creation, migration, DROP and `Listing.readable` follow from these.
+# Columns go last in their table, which may be the buffer, runs, pages or chunks.
+ADDED_COLUMNS: dict[str, tuple[AddedColumn, ...]] = {
+    "buffer": (AddedColumn("checksum", "INTEGER"),),
+}
+# Each new table's columns, and then its constraints.
+ADDED_TABLES: dict[str, tuple[tuple[AddedColumn, ...], tuple[str, ...]]] = {}
+
+
 class Tables:
     """The names of one collection's tables. They go by its key, so renaming it touches none."""
 
     def __init__(self, key: int) -> None:
         self.prefix = f"tsdb_{key:d}"
-        self.all = [f"{self.prefix}_{part}" for part in ("rows", "buffer", "runs", "pages", "tree", "chunks")]
-        self.rows, self.buffer, self.runs, self.pages, self.tree, self.chunks = (
-            f"main.{name}" for name in self.all
-        )
+        parts = "rows", "buffer", "runs", "pages", "tree", "chunks"
+        self.rows, self.buffer, self.runs, self.pages, self.tree, self.chunks = map(self.named, parts)
+        self.all = [self.named(part) for part in (*parts, *ADDED_TABLES)]
         self.rows_name = f"{self.prefix}_rows"  # As SQLite gives it, in errors and in sqlite_sequence.
         # The rows whose ids are in a carray, in its order.
         listed = f"(SELECT value AS tsdb_id FROM {BUILT_IN}.carray(?))"
@@ -45,7 +62,13 @@ class Tables:
         self.run_insertion = f"INSERT INTO {self.runs} VALUES (?, ?, ?, ?, ?, ?, ?, ?)"
         self.tree_insertion = f"INSERT INTO {self.tree} VALUES (?{', ?' * 2 * TREE_DIMENSIONS})"
 
-    def creation(self, columns: Sequence[Column]) -> str:
+    def named(self, part: str) -> str:
+        return f"main.{self.prefix}_{part}"
+
+    def creation(self, columns: Sequence[Column], version: int) -> str:
+        def added(part: str) -> str:
+            return "".join(f", {column}" for column in ADDED_COLUMNS.get(part, ()) if version > 1)
+
         prefix = self.prefix
         declared = "".join(
             f", {quote_name(c.name)} {c.type}{' UNIQUE' * (c.index == 'unique')}" for c in columns
@@ -61,17 +84,29 @@ CREATE TABLE {self.rows}(
     id INTEGER PRIMARY KEY AUTOINCREMENT, tsdb_place INTEGER, tsdb_length INTEGER,
     tsdb_revision INTEGER{declared});
 CREATE INDEX main.{prefix}_recordings ON {prefix}_rows(tsdb_length) WHERE tsdb_place = {RECORDING};{indexes}
-CREATE TABLE {self.buffer}(arrival INTEGER PRIMARY KEY, id INTEGER UNIQUE, revision INTEGER, series BLOB);
+CREATE TABLE {self.buffer}(
+    arrival INTEGER PRIMARY KEY, id INTEGER UNIQUE, revision INTEGER, series BLOB{added("buffer")});
 CREATE TABLE {self.runs}(
     first INTEGER PRIMARY KEY, stop INTEGER, class INTEGER, pages INTEGER, rows INTEGER, live INTEGER,
-    bytes INTEGER, shapes TEXT);
+    bytes INTEGER, shapes TEXT{added("runs")});
 CREATE TABLE {self.pages}(
     key INTEGER PRIMARY KEY, span INTEGER, length INTEGER, rows INTEGER, live BLOB, outline BLOB,
-    checksums BLOB);
+    checksums BLOB{added("pages")});
 {self.tree_creation};
 CREATE TABLE {self.chunks}(
-    id INTEGER, start INTEGER, key INTEGER, checksum INTEGER, tail BLOB, UNIQUE(id, start))
+    id INTEGER, start INTEGER, key INTEGER, checksum INTEGER, tail BLOB{added("chunks")}, UNIQUE(id, start));
+{";".join(self._added_tables()) if version > 1 else ""}
 """
+
+    def additions(self) -> Iterator[str]:
+        """The statements that make format 1's tables format 2's."""
+        for part, columns in ADDED_COLUMNS.items():
+            yield from (f"ALTER TABLE {self.named(part)} ADD COLUMN {column}" for column in columns)
+        yield from self._added_tables()
+
+    def _added_tables(self) -> Iterator[str]:
+        for part, (columns, constraints) in ADDED_TABLES.items():
+            yield f"CREATE TABLE {self.named(part)}({', '.join([*map(str, columns), *constraints])})"
 
 
 def insert_rows(db: apsw.Connection, head: str, columns: Sequence[Any], tail: str = "") -> None:

@@ -8,9 +8,9 @@ from typing import Any, TypeVar
 
 import apsw
 
-from tsdb.errors import OperationalError
+from tsdb.errors import DatabaseError, OperationalError
 from tsdb.runner import Runner
-from tsdb.store import forks, versions
+from tsdb.store import forks, migration, versions
 from tsdb.store.schema import STORE_TABLES
 from tsdb.store.sidecar.protocol import SidecarValues
 from tsdb.store.transaction import Transaction, snapshot
@@ -33,6 +33,8 @@ class Store:
         self.ignored_rows = 0  # Skipped by OR IGNORE, which SQLite's own count of changes includes.
         self._random = random.Random()
         self._transaction = Transaction()
+        self._is_current = False  # In the newest format, beyond any rollback.
+        self._migrated_at: int | None = None  # The data version, which the next commit changes.
         forks.watch(self)
 
     def close(self) -> None:
@@ -41,11 +43,27 @@ class Store:
 
     def exists(self) -> bool:
         """False if the database has never had a collection. A newer format is refused."""
+        return self.version() > 0
+
+    def version(self) -> int:
+        """The database's format, or 0 if it has none yet."""
         if not self.db.execute("SELECT 1 FROM main.sqlite_schema WHERE name = 'tsdb_store'").fetchall():
-            return False
-        version = self.db.execute("SELECT max(format) FROM main.tsdb_store").get
+            return 0
+        version: int = self.db.execute("SELECT max(format) FROM main.tsdb_store").get
         versions.check_format(self.db.filename, version)
-        return True
+        return version
+
+    def migrate(self) -> None:
+        if 0 < self.version() < versions.FORMAT:
+            self._migrated_at = self.db.data_version("main")
+            migration.migrate(self.db)
+        self._is_current = self._migrated_at != self.db.data_version("main")
+
+    def migrate_ahead_of_triggers(self) -> None:
+        """Call this on opening. If it fails, the first write meets the same cause."""
+        with suppress(apsw.Error, DatabaseError):
+            if 0 < self.version() < versions.FORMAT and migration.has_triggers_on_collections(self.db):
+                self.atomically(lambda: None, lambda: None)
 
     def create(self) -> None:
         self.db.execute(STORE_TABLES)
@@ -76,6 +94,8 @@ class Store:
             self.check_sound()
         self.generation += 1
         self.write_unfinished = True
+        if not self._is_current:
+            self.migrate()
 
     def end_write(self) -> None:
         self.write_unfinished = False

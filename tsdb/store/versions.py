@@ -2,7 +2,7 @@
 
 from tsdb.errors import DatabaseError
 
-FORMAT = 1  # That of a new database. An existing one keeps its own until something migrates it.
+FORMAT = 2  # That of a new database. An older one keeps its own until a collection's rows change.
 
 
 def check_format(path: str, version: object) -> None:

@@ -1,7 +1,7 @@
 """What SQLite alone can say of a collection: its definition, and its rows' ids, lengths and places."""
 
-from collections.abc import Iterator
-from typing import NamedTuple
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
 
 import apsw
 import numpy as np
@@ -10,8 +10,9 @@ from numpy.typing import NDArray
 from tsdb.errors import DatabaseError, DataError
 from tsdb.sqltext import BUILT_IN
 from tsdb.store import definition
-from tsdb.store.schema import RECORDING, Tables, select_integers
+from tsdb.store.schema import ADDED_COLUMNS, ADDED_TABLES, RECORDING, Tables, select_integers
 from tsdb.store.store import Store
+from tsdb.store.values import checksum
 
 Ids = NDArray[np.int64]
 
@@ -39,6 +40,23 @@ class Listing:
 
     def damaged(self, how: str) -> DatabaseError:
         return definition.damaged(self.name, how)
+
+    def readable(self, part: str) -> str:
+        """A table as format 2 has it, in a database of either format, for after FROM. Name its columns."""
+        table = self.tables.named(part)
+        columns = ADDED_TABLES[part][0] if part in ADDED_TABLES else ADDED_COLUMNS.get(part, ())
+        older = [f"{column.before} AS {column.name}" for column in columns]
+        if part in ADDED_TABLES and not self.db.table_exists(*table.split(".")):
+            return f"(SELECT {', '.join(older)} WHERE 0)"
+        return f"(SELECT {', '.join(['*', *older])} FROM {table})"  # Of two like names, the first counts.
+
+    def verify(self, rows: Sequence[Any], what: str) -> None:
+        """Check values that SQLite holds, each a (seed, bytes, checksum). Format 1 has no checksums."""
+        is_old = bool(rows) and rows[0][2] is None and self.store.version() == 1
+        for seed, value, expected in rows:
+            well_typed = type(seed) is int and type(value) is bytes
+            if not well_typed or expected != (None if is_old else checksum(seed, value)):
+                raise self.damaged(f"{what.format(seed)} fails its checksum")
 
     def stamp(self) -> Stamp:
         return Stamp(*self.db.execute(self._stamp_sql).get)

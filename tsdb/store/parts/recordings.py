@@ -46,9 +46,10 @@ class Recordings:
             with self._store.values.pin() as pin:
                 for first, key, expected in chunks:
                     copy(first, pin.address(key, self.chunk_bytes, expected), self.chunk_length)
-        for first, _, _, tail in entries[len(chunks) :]:
-            if isinstance(tail, bytes):
-                copy(first, tail, len(tail) // step_bytes)
+        pieces = [(first, tail, expected) for first, key, expected, tail in entries if key is None]
+        self._listing.verify(pieces, f"row {row} from position {{}}")
+        for first, tail, _ in pieces:
+            copy(first, tail, len(tail) // step_bytes)
         if reached < stop:
             raise self._listing.damaged(f"row {row} lacks its values from position {reached}")
         return result
@@ -79,8 +80,9 @@ class Recordings:
         if whole:
             self._write_chunks(row, length, values[:whole])
         if whole < len(values):
-            piece = (row, length + whole, values[whole:].tobytes())
-            self._db.execute(f"INSERT INTO {self._table} VALUES (?, ?, NULL, NULL, ?)", piece)
+            start, tail = length + whole, values[whole:].tobytes()
+            piece = row, start, checksum(start, tail), tail
+            self._db.execute(f"INSERT INTO {self._table} VALUES (?, ?, NULL, ?, ?)", piece)
         self._listing.restamp("rows")
 
     def _write_chunks(self, row: int, start: int, values: Series) -> None:

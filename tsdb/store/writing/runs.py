@@ -9,7 +9,7 @@ import json
 import math
 from collections import defaultdict
 from contextlib import closing
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -101,14 +101,9 @@ def layouts_of(collection: Collection, run: Run) -> set[tuple[int, int]]:
 
 def buffered(collection: Collection) -> Sources | None:
     """The rows in the write buffer, by id."""
-    rows: list[Any] = collection.db.execute(
-        f"SELECT id, series FROM {collection.tables.buffer} ORDER BY id"
-    ).fetchall()
-    if not rows:
+    if not (rows := collection.buffered("ORDER BY id")):
         return None
-    ids, blobs = zip(*rows)
-    if set(map(type, ids)) != {int} or set(map(type, blobs)) != {bytes}:
-        raise collection.damaged("its write buffer is malformed")
+    ids, blobs, _ = zip(*rows)
     joined, sizes = np.frombuffer(b"".join(blobs), np.uint8), np.array(list(map(len, blobs)), np.int64)
     lengths, odd = np.divmod(sizes - series.HEADER.size, collection.settings.step_bytes)
     if odd.any() or lengths.min() < 1 or lengths.max() * collection.settings.channels > MOST_PAGED_VALUES:

@@ -18,6 +18,7 @@ from tsdb.sqltext import quote_name
 from tsdb.store.collection import Collection, Ids
 from tsdb.store.parts.pages import MOST_PAGED_VALUES
 from tsdb.store.schema import BUFFERED, RECORDING, insert_rows
+from tsdb.store.values import checksum
 from tsdb.store.writing import runs
 from tsdb.store.writing.packer import Sources
 
@@ -37,7 +38,7 @@ class CollectionWriter:
         self._names = [quote_name(column.name) for column in collection.columns]
         self._cursor = self._db.cursor()
         self._insert_row = f"INSERT INTO {self._tables.rows} VALUES (?, ?, ?, ?{', ?' * len(self._names)})"
-        self._insert_buffered = f"INSERT INTO {self._tables.buffer} VALUES (NULL, ?, ?, ?)"
+        self._insert_buffered = f"INSERT INTO {self._tables.buffer} VALUES (NULL, ?, ?, ?, ?)"
         # An estimate: it decides only when to look at the buffer's real size.
         self._room = 0
         self._room_transaction: object = None
@@ -131,7 +132,8 @@ class CollectionWriter:
         if _place_for(values) == RECORDING:
             self.collection.recordings.extend(row, 0, values)
             return
-        self._cursor.execute(self._insert_buffered, (row, revision, series.encode(values)))
+        blob = series.encode(values)
+        self._cursor.execute(self._insert_buffered, (row, revision, blob, checksum(row, blob)))
         self._room -= max(values.nbytes, BUFFER_BYTES // _BUFFER_ROWS)
         if self._room <= 0 or self._room_transaction is not self._store.transaction():
             self._flush_if_full()
