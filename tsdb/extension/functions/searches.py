@@ -2,10 +2,7 @@
 
 import math
 from collections.abc import Iterable
-from functools import partial
 from typing import Any
-
-import numpy as np
 
 from tsdb import series
 from tsdb.bands import Band, parse_band
@@ -13,6 +10,7 @@ from tsdb.checks import choice, real, whole
 from tsdb.errors import DataError, ProgrammingError
 from tsdb.extension.arguments import among_ids
 from tsdb.extension.collections.clock import Clock
+from tsdb.extension.functions.windows import WINDOW_COLUMNS, window_rows
 from tsdb.extension.session import Session
 from tsdb.extension.table_function import ArrayRows, SqlRow, create_table_function
 from tsdb.search import io_log
@@ -21,14 +19,12 @@ from tsdb.series import Series
 from tsdb.store.collection import Collection
 from tsdb.times import format_time, parse_time
 
-_MATCH_COLUMNS = "id", "start", "stop", "distance", "start_time", "stop_time", "excerpt"
-
 
 def register(session: Session) -> None:
     db, searches = session.db, _Searches(session)
     create_table_function(db, "dtw_knn", "id, distance", searches.knn, "distance, id")
     create_table_function(db, "dtw_range", "id, distance", searches.range, "distance, id")
-    create_table_function(db, "dtw_find", ", ".join(_MATCH_COLUMNS), searches.find, "distance, id, start")
+    create_table_function(db, "dtw_find", WINDOW_COLUMNS, searches.find, "distance, id, start")
     create_table_function(db, "tsdb_io", ", ".join(io_log.COLUMNS), session.searches.rows, "search_id")
     session.create_function("ts_between", searches.between, 4, reads_tables=True)
 
@@ -110,10 +106,8 @@ class _Searches:
                 return []
             query, entry = _checked_query(source, query), self._log.begin("dtw_find", source.name)
             matches = find(source, query, options, entry)
-            timed = np.unique(matches["id"]).tolist() if source.settings.timed else []
-            clocks = {row: Clock.of(source, row) for row in timed}
-        columns = matches["id"], matches["start"], matches["start"] + len(query), matches["distance"]
-        return ArrayRows(*columns, make=partial(_Match, source, clocks))
+            starts = matches["start"]
+            return window_rows(source, matches["id"], starts, starts + len(query), matches["distance"])
 
     def between(self, name: Any, row: Any, from_time: Any, to_time: Any) -> bytes | None:
         if row is None or from_time is None or to_time is None:
@@ -133,23 +127,3 @@ class _Searches:
             if start >= stop:
                 raise DataError(f"row {row} has no reading from {asked}")
             return series.encode(collection.read_at(row, *found, start, stop))
-
-
-class _Match:
-    """A row of dtw_find, whose times and excerpt are worked out only if the statement asks."""
-
-    __slots__ = ("_clock", "_collection", "_fields")
-
-    def __init__(self, collection: Collection, clocks: dict[int, Clock], fields: SqlRow) -> None:
-        self._collection, self._clock, self._fields = collection, clocks.get(fields[0]), fields
-
-    def __getitem__(self, column: int) -> Any:
-        if column < len(self._fields):
-            return self._fields[column]
-        row, start, stop, _ = self._fields
-        if (name := _MATCH_COLUMNS[column]) != "excerpt":
-            return self._clock and self._clock.text(start if name == "start_time" else stop)
-        with self._collection.store.snapshot():
-            self._collection.store.check_sound()
-            excerpt = self._collection.read(row, start, stop)
-        return series.encode(excerpt) if excerpt is not None and len(excerpt) else None

@@ -1,0 +1,65 @@
+"""A tape: parts of rows laid end to end, so that many short rows are searched as one long one is.
+
+Nothing is copied to make it. It lists where its values lie, and any thread decodes the range that it needs.
+"""
+
+from typing import Any
+
+from tsdb.kernels.codec import Codec, decode
+from tsdb.kernels.compiler.jit import kernel, routine
+from tsdb.kernels.compiler.memory import Doubles, Ints, Struct, offset, prefetch, struct, struct_at
+from tsdb.kernels.compiler.vectors import minimum
+
+_AHEAD = 4  # Extents. Each is too short, or too far from the last, for the processor to see it coming.
+_AHEAD_BYTES = 1024
+
+
+@struct
+class Tape(Struct):
+    channels: int
+    points: int
+
+    spans: int  # Each is consecutive points of one row.
+    span_edges: Ints  # Where on the tape each begins, and then `points`.
+    rows: Ints
+    firsts: Ints  # Where in its row each begins.
+
+    extents: int  # Each is consecutive values in memory.
+    extent_edges: Ints
+    addresses: Ints
+    codecs: Ints  # The address of each one's codec.
+
+
+tape_at, _codec_at = struct_at(Tape), struct_at(Codec)
+
+
+@routine
+def part_at(edges: Ints, count: int, position: int) -> int:
+    """Which of a tape's `count` spans or extents holds a position."""
+    low, high = 0, count
+    while high - low > 1:
+        middle = (low + high) >> 1
+        if edges[middle] <= position:
+            low = middle
+        else:
+            high = middle
+    return low
+
+
+@routine(apart=True)
+def play(tape: Tape, first: int, stop: int, target: Doubles) -> None:
+    """Write the values of the points first..stop - 1."""
+    edges, channels = tape.extent_edges, tape.channels
+    extent, position = part_at(edges, tape.extents, first), first
+    while position < stop:
+        prefetch(tape.addresses[minimum(extent + _AHEAD, tape.extents - 1)], _AHEAD_BYTES)
+        codec, end = _codec_at(tape.codecs[extent]), minimum(edges[extent + 1], stop)
+        source = tape.addresses[extent] + (position - edges[extent]) * channels * codec.size
+        decode(codec, source, (end - position) * channels, offset(target, (position - first) * channels))
+        extent, position = extent + 1, end
+
+
+@kernel
+def play_into(tape: int, first: int, target: Any) -> None:
+    """Fill a (points, channels) array."""
+    play(tape_at(tape), first, first + len(target), offset(target, 0))
