@@ -98,6 +98,7 @@ class Search:
             runner.report("knn", min(workspace.queries.taken, len(queries)), len(queries))
 
         self._search_pages(index, selection, workers, [BATCH] * len(workers), report)
+        workers[0].refiner.poller.poll = None  # Or the cache would keep all that `report` refers to.
         return ranked(ids, distances) if k > 1 else (ids, distances)
 
     def _search_pages(
@@ -117,9 +118,9 @@ class Search:
             worker.refiner.codec = codec_of(settings.dtype)
         jobs = [functools.partial(search_pages, worker.address, role) for worker, role in zip(workers, roles)]
         index.run(selection, functools.partial(run_together, runner, brake, jobs))
-        own.refiner.poller.poll = None  # Or the cache would keep whatever it refers to.
         counts = sum_counters([worker.refiner for worker in workers])
-        self.log.add({**counts, "candidates": selection.rows * own.queries.count})
+        counts["candidates"] = selection.rows * own.queries.count
+        self.log.add(counts)
 
     def _search_recordings(self, rows: Ids, query: Series, best: Collector) -> None:
         """Rows too long for pages would fill the lanes alone, so each is a task of its own, in float64."""
