@@ -17,7 +17,7 @@ from tsdb.store.parts.pages import Pages
 from tsdb.store.parts.recordings import Recordings
 from tsdb.store.schema import RECORDING
 from tsdb.store.store import Store
-from tsdb.store.values import KeyRange, Pin, ValueName
+from tsdb.store.values import KeyRange, ValueName
 
 
 class RowArrays(NamedTuple):
@@ -54,13 +54,14 @@ class Collection(Listing):
 
     def blobs(self, rows: Sequence[Sequence[Any]]) -> list[bytes]:
         """The series of rows that begin (id, place, length)."""
-        pin = self.store.values.pin() if any(place > RECORDING for _, place, *_ in rows) else None
-        return [
-            self._paged_blob(pin, row, place, length)
-            if pin and place > RECORDING
-            else self._unpaged_blob(row, place, length)
-            for row, place, length, *_ in rows
-        ]
+        blobs, pin = [], None
+        for row, place, length, *_ in rows:
+            if place > RECORDING:
+                pin = pin or self.store.values.pin()
+                blobs.append(self.pages.blob(pin, row, place, length))
+            else:
+                blobs.append(self._unpaged_blob(row, place, length))
+        return blobs
 
     def _unpaged_blob(self, row: int, place: int, length: int) -> bytes:
         if place == RECORDING:
@@ -81,10 +82,6 @@ class Collection(Listing):
         rows: list[Any] = self.db.execute(self._select_buffered + clause, values).fetchall()
         self.verify(rows, "row {} in its write buffer")
         return rows
-
-    def _paged_blob(self, pin: Pin, row: int, place: int, length: int) -> bytes:
-        values = self.pages.read(pin, row, place, length)
-        return series.header(length, self.settings.channels, self.settings.itemsize) + values
 
     def blocks(self, ids: Ids | None = None, rows: int = 4096) -> Iterator[RowArrays]:
         """Rows of one length as fresh arrays, in id order."""

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from tsdb import series
 from tsdb.kernels.pages.format import PAGE_ROWS, PageSizes, layout_of
 from tsdb.store.parts.listing import Ids, Listing
 from tsdb.store.values import Pin, ValueName, checksum
@@ -48,8 +49,8 @@ class StoredPage(NamedTuple):
         return checksum(self.key, outline) == self._checksum(self.value_count)
 
     def _checksum(self, number: int) -> int:
-        at = number * _CHECKSUM.size
-        return int.from_bytes(self.checksums[at : at + _CHECKSUM.size], "little")
+        at = number * 8
+        return int.from_bytes(self.checksums[at : at + 8], "little")
 
 
 def live_mask(rows: int) -> bytes:
@@ -114,15 +115,16 @@ class Pages:
 
     # Records
 
-    def read(self, pin: Pin, row: int, place: int, length: int) -> bytes:
-        """The values of one row, as they are stored."""
+    def blob(self, pin: Pin, row: int, place: int, length: int) -> bytes:
         key, slot = divmod(place, PAGE_ROWS)
-        page = self[key]
+        page, settings = self[key], self._settings
         if slot < page.rows:
-            number, position = divmod(slot, page.layout.per_value)
-            record = pin.address(*page.value(number + 1)) + position * page.layout.stride
+            layout = page.layout
+            number, position = divmod(slot, layout.per_value)
+            record = pin.address(*page.value(number + 1)) + position * layout.stride
             if _ID_AND_LENGTH.from_address(record)[:] == [row, length]:
-                return ctypes.string_at(record + page.layout.values_at, length * self._settings.step_bytes)
+                values = ctypes.string_at(record + layout.values_at, length * settings.step_bytes)
+                return series.header(length, settings.channels, settings.itemsize) + values
         raise self._listing.damaged(f"row {row} is not where it is said to be")
 
     def records(self, pin: Pin, places: Ids) -> tuple[Ids, Ids]:
