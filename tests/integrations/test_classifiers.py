@@ -94,3 +94,12 @@ def test_grid_search_finds_that_warping_helps(rng):
 def test_parameters_that_are_not_honoured_are_refused(model, message):
     with pytest.raises(ValueError, match=message):
         model.fit(np.eye(3), [0, 1, 0]).predict(np.eye(3))
+
+
+@pytest.mark.parametrize(("make", "shape"), [(LikeTslearn, (6, 2, 9)), (LikeAeon, (6, 9, 1))])
+@pytest.mark.parametrize("form", [np.asarray, list])
+def test_the_other_librarys_axis_order_is_refused(rng, make, shape, form):
+    X, y = form(rng.normal(size=shape)), np.arange(6)
+    with pytest.raises(ValueError, match=r"swapaxes\(1, 2\).*channels=9"):
+        make(n_neighbors=1).fit(X, y)
+    assert make(n_neighbors=1, channels=9).fit(X, y).score(X, y) == 1

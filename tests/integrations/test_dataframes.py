@@ -55,7 +55,7 @@ def test_a_frames_columns_are_matched_by_name(con, library, series):
 
 
 def test_time_steps_may_share_a_name(con):
-    con.insert("c", pd.DataFrame([[1, 2, "a", 3]], columns=["t", "t", "label", "u"]))
+    con.insert("c", pd.DataFrame([[1, 2, "a", 3]], columns=["v", "v", "label", "u"]))
     assert con.execute("SELECT ts_json(series) FROM c").fetchall() == [("[1.0,2.0,3.0]",)]
 
 
@@ -63,8 +63,8 @@ def test_time_steps_may_share_a_name(con):
 @pytest.mark.parametrize(
     ("columns", "message"),
     [
-        ({"when": np.array(["2020-01-01"], "datetime64[us]"), "t": [1.0]}, "'when'.*not datetime64"),
-        ({"name": ["a"], "t": [1.0]}, "'name'.*not text"),
+        ({"when": np.array(["2020-01-01"], "datetime64[us]"), "v": [1.0]}, "'when' holds times"),
+        ({"name": ["a"], "u": [1.0], "v": [1.0]}, "has no column 'name'"),
         ({"dim_0": [[1.0, 2.0]]}, "'dim_0'.*name that column 'series'"),
         ({"series": [[1.0]], "name": ["a"]}, "has no column 'name'"),
         ({"t0": [1, 2], "t1": [3, None]}, "row 1 .*NaN.* position 1"),

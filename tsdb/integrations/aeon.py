@@ -13,6 +13,7 @@ class KNeighborsTimeSeriesClassifier(NeighborsClassifier):
 
     X is (series, length), (series, channels, length), or a list of (channels, length) arrays. DTW is
     squared, as in aeon. `n_jobs` counts threads; None is all cores.
+    `channels` is needed only if there are more of them than points, which suggests tslearn's order.
     """
 
     def __init__(
@@ -22,12 +23,15 @@ class KNeighborsTimeSeriesClassifier(NeighborsClassifier):
         n_neighbors: int = 1,
         weights: Any = "uniform",
         n_jobs: int | None = None,
+        *,
+        channels: int | None = None,
     ) -> None:
         self.distance = distance
         self.distance_params = distance_params
         self.n_neighbors = n_neighbors
         self.weights = weights
         self.n_jobs = n_jobs
+        self.channels = channels
 
     def _is_euclidean(self) -> bool:
         return self.distance != "dtw"

@@ -25,6 +25,7 @@ class NeighborsClassifier(ClassifierMixin, BaseEstimator):
     n_neighbors: int
     weights: Any
     n_jobs: int | None
+    channels: int | None
 
     def _search_band(self, length: int) -> SpelledBand:
         """The band that the parameters ask for, when the shortest training series has `length` points."""
@@ -50,6 +51,7 @@ class NeighborsClassifier(ClassifierMixin, BaseEstimator):
         check_classification_targets(y)
         if len(y) != len(X):
             raise ValueError(f"X has {len(X)} series but y has {len(y)} labels")
+        check_axis_order(X, self.channels)
         with _value_errors():
             index = _Index(X, self._threads())
             self._search_band(index.shortest)  # Bad parameters fail now rather than at predict.
@@ -150,6 +152,16 @@ class _Index:
 
     def __reduce__(self) -> tuple[type, tuple[Any, int | None]]:
         return _Index, (self.series(), self._threads)
+
+
+def check_axis_order(X: Any, channels: int | None) -> None:
+    """tslearn and aeon put the channels on different axes, and a mix-up would only lower the accuracy."""
+    found, longest = X[0].shape[1] if X[0].ndim == 2 else 1, max(map(len, X))
+    if found != channels and (channels is not None or found > longest):
+        raise ValueError(
+            f"X is read as {found} channels of {longest} points; if its last two axes are the wrong way "
+            f"round, pass X.swapaxes(1, 2), and otherwise give the estimator channels={found}"
+        )
 
 
 def _lengths(X: Any) -> set[int]:

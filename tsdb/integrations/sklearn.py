@@ -12,6 +12,7 @@ class KNeighborsTimeSeriesClassifier(NeighborsClassifier):
 
     X is (series, length), (series, length, channels), or a list of series. `band` is a band as
     tsdb spells it, and an alternative to `metric_params`. `n_jobs` counts threads; None is all cores.
+    `channels` is needed only if there are more of them than points, which suggests aeon's order.
     """
 
     def __init__(
@@ -24,6 +25,7 @@ class KNeighborsTimeSeriesClassifier(NeighborsClassifier):
         verbose: int = 0,
         *,
         band: SpelledBand | None = None,
+        channels: int | None = None,
     ) -> None:
         self.n_neighbors = n_neighbors
         self.weights = weights
@@ -32,6 +34,7 @@ class KNeighborsTimeSeriesClassifier(NeighborsClassifier):
         self.n_jobs = n_jobs
         self.verbose = verbose
         self.band = band
+        self.channels = channels
 
     def _is_euclidean(self) -> bool:
         return self.metric == "euclidean"

@@ -112,7 +112,7 @@ def test_which_cells_are_values(run, text, series):
         ("1.5,2,3\n" * 5 + "1.5,2", "line 6: it is cut short"),
         ("a,b,c\n1,2,(3.5)\n", "line 2: '(3.5)' is not"),
         ("a;b\n1.234;2.345\n", "decimals or thousands"),
-        ("1,.5,.6,.7\n2,.5,.6,.7\n" * 2, "--label 1 or --no-label"),
+        ("1,.5,.6,.7\n2,.5,.6,.7\n" * 2, "--label '1' or --no-label"),
         ("date,low,high\n2024-01-01,1,2\n", "pass --time 'date' --value 'low'"),
         ("time,s1,s2,s3\n2024-01-01 00:00,1,2,3\n", "pass --time 'time' --value 's1'"),
         ("day,0,1,2\nMon,5,3,6\n", "line 1: this could be a header or a series"),
@@ -121,11 +121,11 @@ def test_which_cells_are_values(run, text, series):
         ("9,8.1,7,6.2,5,4.3,3,1\n1,5,2,6,3,7,4,8\n", "line 1: this could be a header"),
         ("0,1,2\n.5,.1,.2\n" * 2, "line 3: it repeats the header"),
         ("2024-01-01 00:00,1.5,3\n", "pass --time '1' --value '2'"),
-        (".5,.6,.7,1\n.5,.8,.7,2\n" * 2, "--label 4 or --no-label"),
+        (".5,.6,.7,1\n.5,.8,.7,2\n" * 2, "--label '4' or --no-label"),
         ("a;b\n" + "998;999\n" * 300 + "1.000;1.001\n", "line 302: '1.000' could have decimals or thousands"),
         ("label,1990,2000\n", "found no rows"),
         ("a,a,t0,t1\nx,y,1,2\n", "line 1: 2 columns are called 'a'"),
-        ("1.5\n2.5\n", "--value 1"),
+        ("1.5\n2.5\n", "--value '1'"),
         ("", "the file is empty"),
     ],
 )
@@ -158,7 +158,7 @@ def test_the_header_flags_settle_a_first_row_of_years(run):
 
 
 def test_columns_without_numbers_in_their_names_are_reported(run):
-    assert "the columns 'shop' to 'feb'" in run.load("shop,jan,feb\n7,1,2\n")
+    assert "the columns 'shop' to 'noon'" in run.load("shop,dawn,noon\n7,1,2\n")
 
 
 def test_flags_get_past_bad_lines_and_say_what_they_did(run):

@@ -28,10 +28,18 @@ def insert(
 ) -> Ids:
     catalog, on_conflict = session.catalog, choice(on_conflict, "on_conflict", ("error", "ignore", "replace"))
     collection = catalog.collection(name)
-    batch, framed = split_frame(collection, batch)
-    if twice := framed.keys() & {*map(str.lower, columns), *["id"] * (ids is not None)}:
+    if ids is not None and any(column.name.lower() == "ids" for column in collection.columns):
+        raise ProgrammingError(
+            f"ids could be the rows' ids or the column of {collection.name!r}; "
+            "pass id= for the first, and IDS= for the column"
+        )
+    given = {*map(str.lower, columns), *["id"] * (ids is not None)}
+    batch, framed = split_frame(collection, batch, given)
+    if twice := framed.keys() & given:
         raise ProgrammingError(f"{min(twice)} is given both in the DataFrame and as an argument")
-    ids, columns = framed.pop("id", ids), {**columns, **framed}
+    columns = {**{name.lower(): values for name, values in columns.items()}, **framed}
+    if ids is None:
+        ids = columns.pop("id", None)
     batch = batches.as_batch(batch, collection.settings, "X")
     ids, fields = _checked_ids(ids, len(batch)), _checked_columns(collection, columns, len(batch))
     writer, stored = CollectionWriter(collection), [np.empty(0, np.int64)]
@@ -67,9 +75,8 @@ def _checked_ids(ids: Any, count: int) -> Ids | None:
     return given.astype(np.int64)
 
 
-def _checked_columns(collection: Collection, columns: Mapping[str, Any], count: int) -> list[Any]:
-    """Each of the collection's columns as a list or array of SQL values."""
-    given = {name.lower(): values for name, values in columns.items()}
+def _checked_columns(collection: Collection, given: Mapping[str, Any], count: int) -> list[Any]:
+    """Each of the collection's columns as a list or array of SQL values. `given` has lower-case names."""
     names = [column.name for column in collection.columns]
     if unknown := set(given) - {name.lower() for name in names}:
         listing = f"its columns are {', '.join(names)}" if names else "it has only id and series"
@@ -91,7 +98,11 @@ def _column_values(values: Any, name: str, count: int) -> Any:
     if type(values) is np.ndarray and values.dtype.kind in "fibU":
         return values
     plain = values.to_list() if hasattr(values, "to_list") else values
-    return [value if type(value) in SQL_TYPES else _sql_value(value, name) for value in plain]
+    return [value if _fits(value) else _sql_value(value, name) for value in plain]
+
+
+def _fits(value: Any) -> bool:
+    return -(2**63) <= value < 2**63 if type(value) is int else type(value) in SQL_TYPES
 
 
 def _is_single(value: Any) -> bool:

@@ -18,8 +18,7 @@ from tsdb.files.parsing.numbers import (
 )
 from tsdb.files.parsing.table import HEAD_ROWS, FileRow, Table, matches
 from tsdb.series import Series
-
-NEVER_VALUES = ("", "id", "label", "class", "target", "first_time", "step", "index", "unnamed: 0")
+from tsdb.wide import NEVER_VALUES
 
 
 def find_header(table: Table) -> tuple[FileRow | None, Sequence[FileRow], list[str]]:
