@@ -15,7 +15,7 @@ ORDERS = {
     "tsdb": [
         "errors",
         "checks series sqltext runner times",
-        "bands grid",
+        "bands grid wide",
         "kernels",
         "store",
         "search mining",

@@ -47,7 +47,7 @@ def test_what_is_no_time_step_is_stored_beside_the_series_or_refused(con, run, f
                 call("bare", form)
         con.insert("c", form)
         assert not con.knn("c", form, 1)[1].any()
-    assert stored(con) == VALUES.tolist() * 3
+    assert stored(con) == VALUES.tolist() * 2
 
 
 @pytest.mark.parametrize(
