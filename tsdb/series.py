@@ -10,6 +10,7 @@ one-channel series as flat arrays.
 
 import json
 import struct
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -25,6 +26,7 @@ MAX_CHANNELS = 1024
 MAX_LENGTH = 2**31 - 1
 MAX_MAGNITUDE = 1e150  # Squares of differences must stay finite.
 
+_MOST_AXES = 64  # numpy's own limit.
 _DTYPES: dict[int, np.dtype[Any]] = {4: np.dtype("<f4"), 8: np.dtype("<f8")}
 
 
@@ -46,6 +48,8 @@ def as_floats(value: object, what: str) -> NDArray[Any]:
     """Any regular nest of real numbers as a float32 or float64 array of the same shape."""
     if isinstance(value, np.ma.MaskedArray) and np.ma.is_masked(value):
         value = np.ma.filled(value.astype(np.float64), np.nan)
+    if isinstance(value, list | tuple) and _has_text(value):
+        raise DataError(f"{what} must hold real numbers, not text")
     try:
         array = np.asarray(value)
     except ValueError:
@@ -141,6 +145,18 @@ def unpack(blob: bytes) -> Series:
 
 def squeezed(series: Series) -> Series:
     return series[:, 0] if series.shape[1] == 1 else series
+
+
+def _has_text(items: Sequence[Any]) -> bool:
+    """numpy must not see such a list, as it would make every item as large as the longest text."""
+    for _ in range(_MOST_AXES):
+        kinds = set(map(type, items))
+        if any(issubclass(kind, str | bytes) for kind in kinds):
+            return True
+        if kinds.isdisjoint((list, tuple)):
+            break
+        items = [inner for item in items if type(item) in (list, tuple) for inner in item]
+    return False
 
 
 def _parse(text: str, what: str) -> object:

@@ -217,11 +217,11 @@ class _Run:
     best: Any = None
     _signatures: list[int] = field(default_factory=list)
     _stale: int = 0
-    _repairing: bool = False
+    _repairs: int = 0
 
     def advance(self, tally: _Tally) -> None:
         state = _State(self.centroids, tally)
-        if self._repairing:
+        if self._repairs:
             self.best = state
         else:
             self._record(state)
@@ -231,8 +231,9 @@ class _Run:
                 self._signatures.append(tally.signature)
                 self.iterations += 1
                 return
-        # Only empty clusters move from here on. Each pass lowers the total, so this ends.
-        self._repairing, self.finished = True, not len(self.best.spares)
+        # Only empty clusters move from here on. A restarted one keeps its own series, so k passes do.
+        self._repairs += 1
+        self.finished = not len(self.best.spares) or self._repairs > len(self.centroids)
         if self.finished:
             self.best.centroids[self.best.empty] = 0.0
         else:

@@ -33,11 +33,11 @@ def sbd_shift(a: Any, b: Any) -> int | None:
 def sbd_align(a: Any, b: Any) -> bytes | None:
     if a is None or b is None:
         return None
-    from tsdb.kernels.normalize import normalized
+    from tsdb.kernels.shapes.correlation import standardized
 
     pair = _pair("sbd_align", a, b)
     shift, length = _peak(pair)[1], pair.shape[1]
-    padded = np.pad(normalized(pair[1]), ((max(shift, 0), max(-shift, 0)), (0, 0)))
+    padded = np.pad(standardized(pair[1:])[0], ((max(shift, 0), max(-shift, 0)), (0, 0)))
     return encode(padded[:length] if shift >= 0 else padded[-length:])
 
 

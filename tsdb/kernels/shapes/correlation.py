@@ -22,7 +22,7 @@ from tsdb.kernels.compiler.vectors import (
     multiply_add,
     vectors,
 )
-from tsdb.kernels.normalize import normalized
+from tsdb.kernels.normalize import LEAST_DEVIATION, ZSCORE, normalize_in_place
 from tsdb.kernels.shapes.fft import correlate, forward, transform_size, twiddles
 
 Floats = NDArray[np.float64]
@@ -42,9 +42,16 @@ _EXP2 = tuple(  # 2^x on [-1/2, 1/2] to 1e-15, highest power first.
 )
 
 
+def standardized(batch: NDArray[Any]) -> Floats:
+    """Each channel of each series with mean 0 and deviation 1, however faint it is. A flat one is zeros."""
+    result = np.array(batch, np.float64, order="C")
+    _standardize(_flat(result), result.shape[1], np.empty(2 * result.shape[2]))
+    return result
+
+
 def units(batch: NDArray[Any]) -> Floats:
     """Each series z-normalised by channel and then scaled to norm 1. A flat one becomes zeros."""
-    result = normalized(batch)
+    result = standardized(batch)
     _scale_to_unit(_flat(result), *result.shape[1:])
     return result
 
@@ -85,6 +92,22 @@ def _plan(series: Floats) -> tuple[Any, ...]:
     lanes = _NARROW if size * channels >= _LONG * min(max(rows, 1), len(_WIDE)) else _WIDE
     scratch = np.empty(((channels + 1) * 2 * size + size // 2) * len(lanes) + CACHE_LINE // 8)
     return length, channels, size, twiddles(size), scratch[-address_of(scratch) % CACHE_LINE // 8 :], lanes
+
+
+@kernel
+def _standardize(series: Any, length: int, moments: Any) -> None:
+    channels = len(moments) // 2
+    for row in range(len(series)):
+        # Dividing by the least deviation lifts even 5e-324 far above it, so a second pass is the last.
+        for _ in range(2):
+            normalize_in_place(series[row], length, channels, ZSCORE, moments)
+            faint = False
+            for channel in range(channels):
+                if moments[2 * channel + 1] == LEAST_DEVIATION:
+                    for step in range(length):
+                        faint |= series[row, step * channels + channel] != 0.0
+            if not faint:
+                break
 
 
 @kernel

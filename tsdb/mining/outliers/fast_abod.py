@@ -1,5 +1,8 @@
 """FastABOD: ABOF over the pairs among each row's nearest neighbours."""
 
+from contextlib import closing
+from typing import Any
+
 import numpy as np
 
 from tsdb.kernels.outliers.kd_tree import LEAF
@@ -16,19 +19,25 @@ def scores(points: Floats, counts: Indices, neighbors: int, weighted: bool, runn
     repeats = counts.max() > 1
     result = np.empty(len(points))
 
-    def score(leaves: slice) -> None:
+    def search(leaves: slice) -> tuple[Indices, ...]:
         found = [
             tree.neighbors_in_leaf(index, points, leaf, neighbors)
             for leaf in range(leaves.start, leaves.stop)
         ]
-        own, nearest = map(np.concatenate, zip(*found))
-        for batch in slices(len(own), size):
-            chosen = _with_repeats(nearest[batch], counts) if repeats else nearest[batch]
-            result[own[batch]] = moments.scores_among(points[own[batch]], points, chosen, weighted)
+        return tuple(map(np.concatenate, zip(*found)))
 
+    def score(batch: tuple[Indices, Indices]) -> None:
+        own, nearest = batch
+        chosen = _with_repeats(nearest, counts) if repeats else nearest
+        result[own] = moments.scores_among(points[own], points, chosen, weighted)
+
+    # With many neighbours a leaf's scores take seconds, so they are tasks of their own, to stop between.
     leaves_at_once = max(1, min(size // LEAF, 2**24 // points.size))
-    for _ in in_batches(score, len(index.members), leaves_at_once, runner, "neighbours"):
-        pass
+    searches: Any = in_batches(search, len(index.members), leaves_at_once, runner, "neighbours")
+    batches = ((own[at], nearest[at]) for own, nearest in searches for at in slices(len(own), size))
+    with closing(searches):
+        for _ in runner.map(score, batches):
+            pass
     return result
 
 

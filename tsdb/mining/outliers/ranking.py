@@ -10,6 +10,9 @@ from tsdb.mining.outliers.moments import finite, quietly
 from tsdb.mining.outliers.rows import Distinct, Floats, Indices, find_distinct
 from tsdb.runner import Runner
 
+_ABOF_METHODS = "exact", "knn"
+_LEAST_SOUND = 1e-280  # The terms of a lower score may have underflowed.
+
 
 @dataclass(frozen=True)
 class OutlierOptions:
@@ -36,15 +39,39 @@ def rank(
         points, coincident = sink_space.coordinates(series, options.gamma, runner), 0.0
     else:
         points = series.reshape(len(series), -1)
-    exponent = _rescale(points)
-    distinct = find_distinct(points, coincident)
-    if options.method in ("exact", "knn"):
-        scores = _abof(points, distinct, k, options, runner)
-    else:
-        scores, exponent = _voa(distinct.of(points), options, runner), 0
-    scores = scores[distinct.groups]
+    if exponent := _extreme_scale(points):
+        if options.method in _ABOF_METHODS:
+            return _rank_at_two_scales(points, exponent, k, options, coincident, runner)
+        np.ldexp(points, -exponent, out=points)  # Angles have no scale.
+    scores = _scores(points, k, options, coincident, runner)
     order = np.argsort(scores, kind="stable")[:k]
-    return order, _in_original_units(scores[order], exponent) if exponent else scores[order]
+    return order, scores[order]
+
+
+def _scores(
+    points: Floats, k: int | None, options: OutlierOptions, coincident: float, runner: Runner
+) -> Floats:
+    distinct = find_distinct(points, coincident)
+    if options.method in _ABOF_METHODS:
+        return _abof(points, distinct, k, options, runner)[distinct.groups]
+    return _voa(distinct.of(points), options, runner)[distinct.groups]
+
+
+@quietly
+def _rank_at_two_scales(
+    points: Floats, exponent: int, k: int | None, options: OutlierOptions, coincident: float, runner: Runner
+) -> tuple[Indices, Floats]:
+    """ABOF goes as scale⁻⁴, so most scores keep their order only once the points are divided by 2^exponent.
+
+    That would put the scores of any rows of an ordinary scale out of range, so those are taken as they are.
+    """
+    scaled = _scores(np.ldexp(points, -exponent), None, options, coincident, runner)
+    plain = _scores(points, None, options, coincident, runner)
+    is_plain = plain > _LEAST_SOUND if exponent > 0 else scaled < _LEAST_SOUND
+    scores = np.where(is_plain, plain, finite(np.ldexp(scaled, -4 * exponent)))
+    scores[np.isnan(scaled)] = np.nan
+    order = np.lexsort((scaled, scores))[:k]
+    return order, scores[order]
 
 
 def _abof(
@@ -76,17 +103,10 @@ def _voa(points: Floats, options: OutlierOptions, runner: Runner) -> Floats:
     return fast_voa.scores(points, options.projections, options.s1, options.s2, options.seed, runner)
 
 
-def _rescale(points: Floats) -> int:
-    """Divide points of an extreme scale by 2^exponent. ABOF goes as scale⁻⁴, and would lose its order."""
+def _extreme_scale(points: Floats) -> int:
+    """The binary exponent of the usual distance between points if that is extreme, and otherwise 0."""
     gaps = np.abs(np.diff(points[:: -(-len(points) // 64)], axis=0)).max(axis=1)
     typical = float(np.median(gaps[gaps > 0])) if gaps.any() else 1.0
     if 1e-40 < typical < 1e40:
         return 0
-    exponent = math.frexp(max(typical, float(np.abs(points).max()) * 1e-150))[1]
-    np.ldexp(points, -exponent, out=points)
-    return exponent
-
-
-@quietly
-def _in_original_units(scores: Floats, exponent: int) -> Floats:
-    return np.where(np.isnan(scores), np.nan, finite(np.ldexp(scores, -4 * exponent)))
+    return math.frexp(max(typical, float(np.abs(points).max()) * 1e-150))[1]

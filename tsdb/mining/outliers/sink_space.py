@@ -1,7 +1,10 @@
 """Series as points whose inner products are their SINK values: every method then works unchanged."""
 
+from contextlib import suppress
+
 import numpy as np
 
+from tsdb.errors import InternalError
 from tsdb.kernels.shapes.correlation import units
 from tsdb.mining.outliers.rows import Floats, in_batches
 from tsdb.mining.sink import Sink
@@ -16,14 +19,12 @@ def coordinates(series: Floats, gamma: float, runner: Runner) -> Floats:
     similarities = _lower_triangle(units(series), gamma, runner)
     firsts, groups = np.unique((similarities >= 1 - _COINCIDENT / 2).argmax(axis=1), return_inverse=True)
     similarities = similarities[np.ix_(firsts, firsts)]
-    lift = 1e-15
-    while True:  # Rounding can leave an eigenvalue just below zero.
+    for lift in 10.0 ** np.arange(-15, 0):  # Rounding can leave an eigenvalue just below zero.
         runner.poll()
         np.fill_diagonal(similarities, 1 + lift)
-        try:
+        with suppress(np.linalg.LinAlgError):
             return np.linalg.cholesky(similarities)[groups]
-        except np.linalg.LinAlgError:
-            lift *= 10
+    raise InternalError("the SINK matrix is not positive semi-definite")
 
 
 def _lower_triangle(series: Floats, gamma: float, runner: Runner) -> Floats:
