@@ -15,6 +15,7 @@ ORDERS = {
     "tsdb": [
         "errors",
         "checks series sqltext runner times",
+        "clock",
         "bands grid wide",
         "kernels",
         "store",

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from tsdb import series
 from tsdb.errors import DataError
 from tsdb.series import Series
+from tsdb.store.parts.ledger import Ledger
 from tsdb.store.parts.listing import Ids as Ids
 from tsdb.store.parts.listing import Listing
 from tsdb.store.parts.pages import Pages
@@ -30,7 +31,7 @@ class Collection(Listing):
 
     def __init__(self, store: Store, key: int, name: str, text: str) -> None:
         super().__init__(store, key, name, text)
-        self.pages, self.recordings = Pages(self), Recordings(self)
+        self.pages, self.recordings, self.ledger = Pages(self), Recordings(self), Ledger(self)
         self._select_buffered = f"SELECT id, series, checksum FROM {self.readable('buffer')} "
 
     def key_ranges(self) -> list[KeyRange]:

@@ -42,7 +42,15 @@ ADDED_COLUMNS: dict[str, tuple[AddedColumn, ...]] = {
     "buffer": (AddedColumn("checksum", "INTEGER"),),
 }
 # Each new table's columns, and then its constraints.
-ADDED_TABLES: dict[str, tuple[tuple[AddedColumn, ...], tuple[str, ...]]] = {}
+ADDED_TABLES: dict[str, tuple[tuple[AddedColumn, ...], tuple[str, ...]]] = {
+    "ledger": (
+        (
+            *(AddedColumn(name, "INTEGER") for name in ("id", "time", "head_checksum", "body_checksum")),
+            *(AddedColumn(name, "BLOB") for name in ("head", "body")),
+        ),
+        ("UNIQUE(id, time)",),
+    ),
+}
 
 
 class Tables:

@@ -129,12 +129,9 @@ def append(session: Session, name: str, row: Any, values: Any) -> None:
     def write() -> None:
         if (found := collection.locate(row)) is None:
             raise DataError(f"collection {collection.name!r} has no row {row}")
-        place, before = found
-        length = before + len(values)
-        collection.settings.check_length(length, f"row {row} with this addition")
-        if length > series.MAX_LENGTH:
-            raise DataError(f"row {row} would have {length} points, past the limit of {series.MAX_LENGTH}")
-        CollectionWriter(collection).append(row, place, before, values)
+        _, length = found
+        collection.settings.check_length(length + len(values), f"row {row} with this addition")
+        CollectionWriter(collection).splice(row, length, length, values)
 
     catalog.statement(collection, write)
 

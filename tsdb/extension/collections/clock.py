@@ -2,10 +2,10 @@
 
 import math
 from collections.abc import Callable
-from fractions import Fraction
-from typing import Any, NamedTuple
+from typing import Any
 
-from tsdb.errors import DataError, ProgrammingError
+from tsdb.clock import Clock
+from tsdb.errors import DataError
 from tsdb.store.collection import Collection
 from tsdb.store.definition import TIME_COLUMNS, Column, Settings
 from tsdb.times import MICROSECONDS, format_time, parse_time
@@ -31,28 +31,9 @@ def _checked_step(value: Any, what: str) -> float:
     return float(value)
 
 
-class Clock(NamedTuple):
-    first: int
-    step: Fraction  # In microseconds.
-
-    @classmethod
-    def of(cls, collection: Collection, row: int) -> "Clock":
-        if not collection.settings.timed:
-            raise ProgrammingError(
-                f"collection {collection.name!r} has no times: it was not created with timed=true"
-            )
-        first, step = collection.db.execute(
-            f"SELECT first_time, step FROM {collection.tables.rows} WHERE id = ?", (row,)
-        ).get
-        return cls(parse_time(first), Fraction(step) * MICROSECONDS)
-
-    def moment(self, position: int) -> int:
-        return self.first + round(position * self.step)
-
-    def text(self, position: int) -> str:
-        return format_time(self.moment(position))
-
-    def position(self, moment: int) -> int:
-        """The first position whose time, to the microsecond, is not before `moment`."""
-        position = math.ceil((moment - self.first) / self.step)
-        return position - 1 if self.moment(position - 1) >= moment else position
+def clock_of(collection: Collection, row: int) -> Clock:
+    collection.require_times()
+    first, step = collection.db.execute(
+        f"SELECT first_time, step FROM {collection.tables.rows} WHERE id = ?", (row,)
+    ).get
+    return collection.clock(row, first, step)

@@ -9,7 +9,7 @@ from tsdb.bands import Band, parse_band
 from tsdb.checks import choice, real, whole
 from tsdb.errors import DataError, ProgrammingError
 from tsdb.extension.arguments import among_ids
-from tsdb.extension.collections.clock import Clock
+from tsdb.extension.collections.clock import clock_of
 from tsdb.extension.functions.windows import WINDOW_COLUMNS, window_rows
 from tsdb.extension.session import Session
 from tsdb.extension.table_function import ArrayRows, SqlRow, create_table_function
@@ -118,7 +118,7 @@ class _Searches:
             collection = self._catalog.collection(name)
             if (found := collection.locate(row)) is None:
                 raise DataError(f"collection {collection.name!r} has no row {row}")
-            clock, asked = Clock.of(collection, row), f"{format_time(begin)} to {format_time(end)}"
+            clock, asked = clock_of(collection, row), f"{format_time(begin)} to {format_time(end)}"
             if begin < clock.first or end > clock.moment(found[1]):
                 raise DataError(
                     f"{asked} is outside row {row}, which runs from {clock.text(0)} to {clock.text(found[1])}"

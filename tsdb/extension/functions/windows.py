@@ -9,9 +9,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tsdb import series
+from tsdb.clock import MONTH, Clock
 from tsdb.errors import ProgrammingError
 from tsdb.extension.arguments import among_ids
-from tsdb.extension.collections.clock import Clock
+from tsdb.extension.collections.clock import clock_of
 from tsdb.extension.table_function import ArrayRows, SqlRow
 from tsdb.store.collection import Collection, Ids
 from tsdb.times import MICROSECONDS, parse_time
@@ -50,6 +51,7 @@ def positions(collection: Collection, spans: "Spans", limit: Any, name: str) -> 
     moment = parse_time(limit, name)
     sql = f"""SELECT CASE
         WHEN unixepoch(first_time) > ?1 + 1 THEN 0
+        WHEN step >= {MONTH} THEN -1
         WHEN typeof(step) = 'real' AND unixepoch(first_time) + tsdb_length * step < ?1 - 2 THEN tsdb_length
         ELSE -1 END FROM {collection.tables.chosen_rows}"""
     ids = np.ascontiguousarray(spans.ids)
@@ -57,7 +59,7 @@ def positions(collection: Collection, spans: "Spans", limit: Any, name: str) -> 
     found = np.array([position for (position,) in settled], np.int64)
     for at in np.flatnonzero(found < 0).tolist():
         collection.store.runner.poll()
-        position = Clock.of(collection, int(ids[at])).position(moment)
+        position = clock_of(collection, int(ids[at])).position(moment)
         found[at] = min(max(position, 0), int(spans.lengths[at]))
     return found
 
@@ -65,7 +67,7 @@ def positions(collection: Collection, spans: "Spans", limit: Any, name: str) -> 
 def window_rows(collection: Collection, ids: Ids, *columns: NDArray[Any]) -> Iterable[SqlRow]:
     """Rows of WINDOW_COLUMNS, from ids, starts, stops and distances. Any further columns follow those."""
     timed = np.unique(ids).tolist() if collection.settings.timed else []
-    clocks = {row: Clock.of(collection, row) for row in timed}
+    clocks = {row: clock_of(collection, row) for row in timed}
     return ArrayRows(ids, *columns, make=partial(_Window, collection, clocks))
 
 

@@ -1,18 +1,22 @@
 """What SQLite alone can say of a collection: its definition, and its rows' ids, lengths and places."""
 
+import math
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import apsw
 import numpy as np
 from numpy.typing import NDArray
 
-from tsdb.errors import DatabaseError, DataError
+from tsdb.clock import Clock
+from tsdb.errors import DatabaseError, DataError, ProgrammingError
 from tsdb.sqltext import BUILT_IN
 from tsdb.store import definition
 from tsdb.store.schema import ADDED_COLUMNS, ADDED_TABLES, RECORDING, Tables, select_integers
 from tsdb.store.store import Store
 from tsdb.store.values import checksum
+from tsdb.times import MICROSECONDS
 
 Ids = NDArray[np.int64]
 
@@ -79,6 +83,19 @@ class Listing:
         """A row's place and length."""
         sql = f"SELECT tsdb_place, tsdb_length FROM {self.tables.rows} WHERE id = ?"
         return self.db.execute(sql, (row,)).get
+
+    def require_times(self) -> None:
+        if not self.settings.timed:
+            raise ProgrammingError(
+                f"collection {self.name!r} has no times: it was not created with timed=true"
+            )
+
+    def clock(self, row: int, first_time: object, step: object) -> Clock:
+        """A row's, from its two columns as they are stored."""
+        if type(step) is float and 1 / MICROSECONDS <= step < math.inf:
+            with suppress(DataError):
+                return Clock.of(first_time, step)
+        raise self.damaged(f"row {row} has no sound first_time and step")
 
     def scan(self, columns: str, ids: Ids | None = None, rows: int = _IDS_AT_ONCE) -> Iterator[Ids]:
         """The ids and some integer columns of all rows, or of the sorted `ids`, in parts and by id."""

@@ -1,7 +1,7 @@
 """Long rows, as lists of immutable chunks: a part is read alone, and an append adds to the end.
 
 Every whole chunk is one value. What is left over stays in SQLite, one piece per append, until it
-fills a chunk.
+fills a chunk. A splice leaves such a piece where it cuts, so a chunk may start at any position.
 """
 
 import ctypes
@@ -30,7 +30,7 @@ class Recordings:
         entries: list[Any] = self._db.execute(
             f"SELECT start, key, checksum, tail FROM {self._table} "
             "WHERE id = ? AND start >= ? AND start < ? ORDER BY start",
-            (row, start - start % self.chunk_length, stop),
+            (row, self._boundary(row, start), stop),
         ).fetchall()
         target, reached = result.ctypes.data, start
 
@@ -42,14 +42,14 @@ class Recordings:
                 ctypes.memmove(target + (reached - start) * step_bytes, origin, size)
                 reached = end
 
-        if chunks := [(first, key, expected) for first, key, expected, _ in entries if key is not None]:
-            with self._store.values.pin() as pin:
-                for first, key, expected in chunks:
-                    copy(first, pin.address(key, self.chunk_bytes, expected), self.chunk_length)
         pieces = [(first, tail, expected) for first, key, expected, tail in entries if key is None]
         self._listing.verify(pieces, f"row {row} from position {{}}")
-        for first, tail, _ in pieces:
-            copy(first, tail, len(tail) // step_bytes)
+        pin: Any = self._store.values.pin() if len(pieces) < len(entries) else None
+        for first, key, expected, tail in entries:
+            if key is None:
+                copy(first, tail, len(tail) // step_bytes)
+            else:
+                copy(first, pin.address(key, self.chunk_bytes, expected), self.chunk_length)
         if reached < stop:
             raise self._listing.damaged(f"row {row} lacks its values from position {reached}")
         return result
@@ -70,20 +70,67 @@ class Recordings:
     def extend(self, row: int, length: int, values: Series) -> None:
         """Add values to a recording that has `length` points so far."""
         size = self.chunk_length
-        if length % size + len(values) >= size and length % size:
-            start, filling = length - length % size, size - length % size
-            first = np.concatenate([self.read(row, start, length), values[:filling]])
-            self._db.execute(f"DELETE FROM {self._table} WHERE id = ? AND start >= ?", (row, start))
-            self._write_chunks(row, start, first)
-            length, values = length + filling, values[filling:]
-        whole = len(values) - len(values) % size
+        if length and length % size + len(values) >= size:  # Once for each chunk's worth, pieces are joined.
+            sql = f"SELECT max(start) + {size} FROM {self._table} WHERE id = ? AND key NOT NULL"
+            start = self._db.execute(sql, (row,)).get or 0
+            if start < length:
+                filling = (start - length) % size
+                joined = np.concatenate([self.read(row, start, length), values[:filling]])
+                self._db.execute(f"DELETE FROM {self._table} WHERE id = ? AND start >= ?", (row, start))
+                self._write(row, start, joined)
+                length, values = start + len(joined), values[filling:]
+        self._write(row, length, values)
+
+    def splice(self, row: int, length: int, start: int, stop: int, values: Series) -> None:
+        """Put any number of values in place of the points from `start` to `stop`, of `length` in all.
+
+        Only the chunks at the two cuts are rewritten.
+        """
+        if start == length:
+            return self.extend(row, length, values)
+        table, low = self._table, self._boundary(row, start)
+        high = self._db.execute(
+            f"SELECT min(start) FROM {table} WHERE id = ? AND start >= ?", (row, stop)
+        ).get
+        high = length if high is None else high
+        shift = len(values) - (stop - start)
+        values = np.concatenate([self.read(row, low, start), values, self.read(row, stop, high)])
+        keys: list[Any] = self._db.execute(
+            f"DELETE FROM {table} WHERE id = ? AND start >= ? AND start < ? RETURNING key", (row, low, high)
+        ).fetchall()
+        self._store.values.discard([(key, key + 1) for (key,) in keys if key is not None])
+        if shift:
+            self._shift(row, high, shift)
+        return self._write(row, low, values)
+
+    def _boundary(self, row: int, position: int) -> int:
+        """Where the chunk or piece with that position starts."""
+        sql = f"SELECT max(start) FROM {self._table} WHERE id = ? AND start <= ?"
+        return self._db.execute(sql, (row, position)).get or 0
+
+    def _shift(self, row: int, start: int, shift: int) -> None:
+        """Move all that lies from `start` on. Negative starts keep them unique on the way."""
+        table, later = self._table, "id = ? AND start >= ?"
+        pieces: list[Any] = self._db.execute(
+            f"DELETE FROM {table} WHERE {later} AND key IS NULL RETURNING start, tail, checksum", (row, start)
+        ).fetchall()
+        self._listing.verify(pieces, f"row {row} from position {{}}")
+        self._db.execute(f"UPDATE {table} SET start = ~(start + ?) WHERE {later}", (shift, row, start))
+        self._db.execute(f"UPDATE {table} SET start = ~start WHERE id = ? AND start < 0", (row,))
+        for first, tail, _ in pieces:
+            self._write_piece(row, first + shift, tail)
+
+    def _write(self, row: int, start: int, values: Series) -> None:
+        whole = len(values) - len(values) % self.chunk_length
         if whole:
-            self._write_chunks(row, length, values[:whole])
+            self._write_chunks(row, start, values[:whole])
         if whole < len(values):
-            start, tail = length + whole, values[whole:].tobytes()
-            piece = row, start, checksum(start, tail), tail
-            self._db.execute(f"INSERT INTO {self._table} VALUES (?, ?, NULL, ?, ?)", piece)
+            self._write_piece(row, start + whole, values[whole:].tobytes())
         self._listing.restamp("rows")
+
+    def _write_piece(self, row: int, start: int, tail: bytes) -> None:
+        piece = row, start, checksum(start, tail), tail
+        self._db.execute(f"INSERT INTO {self._table} VALUES (?, ?, NULL, ?, ?)", piece)
 
     def _write_chunks(self, row: int, start: int, values: Series) -> None:
         chunks = values.reshape(-1, self.chunk_length * self._settings.channels).view(np.uint8)

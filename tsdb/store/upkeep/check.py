@@ -47,7 +47,7 @@ def problems(catalog: Catalog) -> list[tuple[str | None, str]]:
         named = [
             (collection.name, text)
             for collection in collections
-            for check in (_listing, _runs, _pages, _buffer, _recordings)
+            for check in (_listing, _runs, _pages, _buffer, _recordings, _ledger)
             for text in _outcome(functools.partial(check, collection))
         ]
     return list(dict.fromkeys([*found, *named]))
@@ -163,3 +163,7 @@ def _recordings(collection: Collection) -> Iterator[str]:
         for start in range(0, length, step := _CHUNKS_AT_ONCE * recordings.chunk_length):
             series.check_values(recordings.read(row, start, min(start + step, length)), f"row {row}")
             collection.store.runner.report("check", min(start + step, length), length)
+
+
+def _ledger(collection: Collection) -> Iterator[str]:
+    return collection.ledger.problems()

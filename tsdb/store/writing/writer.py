@@ -11,18 +11,20 @@ import apsw
 import numpy as np
 
 from tsdb import series
+from tsdb.clock import Clock
 from tsdb.errors import DataError, IntegrityError
 from tsdb.kernels.pages.format import PAGE_ROWS
 from tsdb.series import Series
 from tsdb.sqltext import quote_name
 from tsdb.store.collection import Collection, Ids
+from tsdb.store.definition import TIME_COLUMNS
 from tsdb.store.parts.pages import MOST_PAGED_VALUES
 from tsdb.store.schema import BUFFERED, RECORDING, insert_rows
 from tsdb.store.values import checksum
 from tsdb.store.writing import runs
 from tsdb.store.writing.packer import Sources
 
-_MOST_REWRITTEN_VALUES = 1 << 12  # A row that an append takes past this becomes a recording.
+_MOST_REWRITTEN_VALUES = 1 << 12  # A row that a splice takes past this becomes a recording.
 BUFFER_BYTES = 1 << 20
 _BUFFER_ROWS = 4096
 
@@ -89,6 +91,8 @@ class CollectionWriter:
             self._remove_rivals(row, new_row, columns)
             found = self.collection.locate(row) or found  # That may have rewritten its run.
         place, _ = found
+        is_retimed = any(self.collection.columns[at] in TIME_COLUMNS for at in columns)
+        keeps_readings = values is None and not is_retimed
         if values is None and new_row != row and place != RECORDING:
             values = self.collection.read(row)  # A record holds its id.
         changes = {self._names[at]: value for at, value in columns.items()} | {"id": new_row}
@@ -102,29 +106,46 @@ class CollectionWriter:
         if new_row > row:
             sequence = "UPDATE main.sqlite_sequence SET seq = max(seq, ?) WHERE name = ?"
             self._db.execute(sequence, (new_row, self._tables.rows_name))
+        if not keeps_readings:
+            self.collection.ledger.remove(row)
+        elif new_row != row:
+            self.collection.ledger.renumber(row, new_row)
         if values is not None:
             self._remove(row, place)
             self._put(new_row, revision, values)
         elif new_row != row:
             self.collection.recordings.renumber(row, new_row)
 
-    def append(self, row: int, place: int, length: int, values: Series) -> None:
-        total, revision = length + len(values), self._store.token()
-        if place != RECORDING:
-            values = np.concatenate([self.collection.read(row), values])
-            if values.size <= _MOST_REWRITTEN_VALUES:
-                return self.update(row, row, values, {}, replace=False)
-            self._remove(row, place)
+    def splice(self, row: int, start: int, stop: int, values: Series) -> None:
+        """Put any number of values in place of a row's points from `start` to `stop`. Its ledger stays."""
+        collection, revision = self.collection, self._store.token()
+        place, length = collection.locate(row) or (0, 0)
+        total = length - (stop - start) + len(values)
+        if total > series.MAX_LENGTH:
+            raise DataError(f"row {row} would have {total} points, past the limit of {series.MAX_LENGTH}")
+        is_long = total * collection.settings.channels > _MOST_REWRITTEN_VALUES
+        if place != RECORDING or not is_long:
+            kept = (collection.read_at(row, place, length, *part) for part in ((0, start), (stop, length)))
+            values = np.concatenate([next(kept), values, next(kept)])
         self._db.execute(
             f"UPDATE {self._tables.rows} SET tsdb_place = ?, tsdb_length = ?, tsdb_revision = ? WHERE id = ?",
-            (RECORDING, total, revision, row),
+            (RECORDING if is_long else BUFFERED, total, revision, row),
         )
-        return self.collection.recordings.extend(row, total - len(values), values)
+        if place == RECORDING and is_long:
+            return collection.recordings.splice(row, length, start, stop, values)
+        self._remove(row, place)
+        return collection.recordings.extend(row, 0, values) if is_long else self._put(row, revision, values)
+
+    def retime(self, row: int, clock: Clock) -> None:
+        """Give a row another clock. Its ledger stays."""
+        sql = f"UPDATE {self._tables.rows} SET first_time = ?, step = ? WHERE id = ?"
+        self._db.execute(sql, (clock.text(0), clock.step, row))
 
     def delete(self, row: int) -> None:
         if found := self.collection.locate(row):
             place, _ = found
             self._cursor.execute(f"DELETE FROM {self._tables.rows} WHERE id = ?", (row,))
+            self.collection.ledger.remove(row)
             self._remove(row, place)
 
     def _put(self, row: int, revision: int, values: Series) -> None:
