@@ -1,5 +1,14 @@
 """The PEP 249 exception family, raised by every layer."""
 
+import re
+
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")  # All but tab and newline.
+
+
+def printable(text: str) -> str:
+    """Text with nothing that a terminal would act on. The escapes are JSON's, so JSON keeps its meaning."""
+    return _CONTROL.sub(lambda control: f"\\u{ord(control[0]):04x}", text)
+
 
 class Warning(Exception):
     """Required by PEP 249; never raised."""
@@ -7,6 +16,10 @@ class Warning(Exception):
 
 class Error(Exception):
     """Base of every error that tsdb raises."""
+
+    def __str__(self) -> str:
+        """A message may quote a file, and is likely to be printed."""
+        return printable(super().__str__())
 
 
 class InterfaceError(Error):

@@ -2,6 +2,7 @@ import io
 import json
 from pathlib import Path
 
+import apsw
 import numpy as np
 import pytest
 
@@ -72,3 +73,19 @@ def test_the_shell_goes_on_after_an_error(run, capsys):
     out, err = capsys.readouterr()
     assert out.endswith("d\n5.0\n")
     assert "syntax error" in err and ".backup" in out + err and ".restore" not in out + err
+
+
+def test_each_part_of_a_script_is_looked_at_once(run, monkeypatch):
+    looked, complete = [], apsw.complete
+    monkeypatch.setattr(apsw, "complete", lambda text: looked.append(len(text)) or complete(text))
+    script = (
+        "CREATE TABLE t(a); CREATE TRIGGER g AFTER DELETE ON t BEGIN\nSELECT 1;\nEND; /* ;\n; */\n.mode csv\n"
+        + "INSERT INTO t VALUES\n"
+        + "('a; ''b'';\n.c;\n'), -- d's;\n" * 300
+        + "('x');\n"
+        + "DELETE FROM t WHERE a = 'x'; " * 300
+        + "SELECT DISTINCT a, count(*) AS [n;] FROM t"
+    )
+    Path("s.sql").write_text(script)
+    assert run("sql x.db --file s.sql") == 'a,"n;"\n"a; \'b\';\n.c;\n",300\n'
+    assert sum(looked) < 4 * len(script)

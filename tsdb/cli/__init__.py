@@ -3,12 +3,15 @@
 import io
 import os
 import sys
+import traceback
+from argparse import Namespace
 from collections.abc import Sequence
 from importlib import import_module
 
 import apsw
 
 from tsdb.cli.parser import build_parser
+from tsdb.cli.terminal import escaped_output
 from tsdb.errors import Error
 
 _INTERRUPTED, _PIPE_CLOSED = 130, 141  # What a shell reports for SIGINT and SIGPIPE.
@@ -17,7 +20,11 @@ _INTERRUPTED, _PIPE_CLOSED = 130, 141  # What a shell reports for SIGINT and SIG
 def main(argv: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
-    arguments = build_parser().parse_args((sys.argv[1:] if argv is None else argv) or ["--help"])
+    with escaped_output():
+        return _run(build_parser().parse_args((sys.argv[1:] if argv is None else argv) or ["--help"]))
+
+
+def _run(arguments: Namespace) -> int:
     try:
         # Imported only now, so that no command waits for another's libraries.
         status = getattr(import_module(f"tsdb.cli.{arguments.module}"), arguments.command)(arguments)
@@ -32,6 +39,9 @@ def main(argv: Sequence[str] | None = None) -> int:
         return _fail(f"{error.filename}: {error.strerror}" if error.filename else error)
     except (Error, apsw.Error, UnicodeError, MemoryError) as error:
         return _fail(str(error) or type(error).__name__)
+    except Exception:  # Printed here, while it is still escaped.
+        traceback.print_exc()
+        return 1
 
 
 def _fail(problem: object, status: int = 1) -> int:

@@ -4,6 +4,9 @@ import shutil
 import sys
 import time
 
+from tsdb.cli.terminal import unescaped
+from tsdb.errors import printable
+
 _DELAY_SECONDS = 0.5
 _REDRAW_SECONDS = 0.1
 _WIDTH = 24
@@ -25,7 +28,7 @@ class Bar:
             return
         self._due = now + _REDRAW_SECONDS
         share = min(done / total, 1) if total else 0
-        line = f"[{'#' * round(share * _WIDTH):{_WIDTH}}] {share:4.0%} {task}"
+        line = f"[{'#' * round(share * _WIDTH):{_WIDTH}}] {share:4.0%} {printable(task)}"
         self._draw(line[: shutil.get_terminal_size().columns - 1])
 
     def clear(self) -> None:
@@ -34,7 +37,7 @@ class Bar:
             self._draw("")
 
     def _draw(self, line: str) -> None:
-        print(f"\r{line:{self._drawn}}", end="\r", file=sys.stderr, flush=True)
+        print(f"\r{line:{self._drawn}}", end="\r", file=unescaped(sys.stderr), flush=True)
         self._drawn = len(line)
 
 

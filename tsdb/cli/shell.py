@@ -5,7 +5,6 @@ from argparse import Namespace
 from contextlib import ExitStack
 from typing import Any
 
-import apsw.ext
 import apsw.shell
 
 import tsdb
@@ -13,7 +12,9 @@ from tsdb.cli.database import opened, parameters
 from tsdb.cli.output import write_result
 from tsdb.cli.parser import FORMATS
 from tsdb.cli.progress import bar
+from tsdb.cli.terminal import for_csv
 from tsdb.dbapi.internal import in_session
+from tsdb.dbapi.statement import ScriptLines, statements
 from tsdb.errors import ProgrammingError
 
 # These would see only the SQLite file, without the series, or lose tsdb's SQL.
@@ -58,29 +59,29 @@ class Shell(apsw.shell.Shell):
         """As APSW's, but a script's last statement needs no semicolon and comments may precede commands."""
         if self.interactive:
             return super().get_complete_line()
-        text = ""
+        script = ScriptLines()
         while (line := self.get_line()) is not None:
             if "\0" in line:
                 raise self.Error("it has a NUL character; a script must be UTF-8 text")
-            if text or (line.strip() and not line.lstrip().startswith("--")):
-                text += line + "\n"
-                if text.startswith(".") or (";" in line and apsw.complete(text)):
-                    break
-        return text.rstrip("\n") or None
+            if not script.lines and line.startswith("."):
+                return line
+            if (script.lines or line.lstrip()[:2] not in ("", "--")) and script.completed_by(line):
+                break
+        return "\n".join(script.lines) or None
 
     def process_sql(
         self, sql: str, bindings: Any = None, internal: bool = False, summary: Any = None
     ) -> None:
         if internal or summary:
             return super().process_sql(sql, bindings, internal, summary)
-        while sql.strip():
-            statement = apsw.ext.query_info(self.db, sql)
-            sql, started = statement.query_remaining or "", time.perf_counter()
+        out = for_csv(self.stdout) if self._format == "csv" else self.stdout
+        for statement in statements(sql):
+            started = time.perf_counter()
             if self.echo:
-                self.write_error(statement.first_query.strip() + "\n")
+                self.write_error(statement.strip() + "\n")
             try:
-                with self._con.execute(statement.first_query, bindings or self.bindings) as cursor:
-                    write_result(cursor, self._format, self.stdout)
+                with self._con.execute(statement, bindings or self.bindings) as cursor:
+                    write_result(cursor, self._format, out)
             finally:
                 bar.clear()
             if self.timer:
@@ -91,6 +92,12 @@ class Shell(apsw.shell.Shell):
         if len(cmd) != 1 or cmd[0] not in FORMATS:
             raise self.Error(f"the modes are {', '.join(FORMATS)}")
         self._format = cmd[0]
+
+    def command_colour(self, cmd: Any = None) -> None:
+        """colour: Colours are always off, as no escape sequence is passed to the terminal"""
+        super().command_colour(["off"])
+
+    command_color = command_colour
 
     def command_tables(self, cmd: list[str]) -> None:
         """tables: Lists collections, models, tables and views, but not tsdb's own"""

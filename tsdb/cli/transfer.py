@@ -8,6 +8,7 @@ from typing import Any
 
 from tsdb.cli.database import opened
 from tsdb.cli.output import shown
+from tsdb.cli.terminal import for_csv
 from tsdb.errors import ProgrammingError
 from tsdb.store import definition
 
@@ -44,7 +45,7 @@ def export(arguments: Namespace) -> None:
         if arguments.file == "-":
             if sys.stdout.isatty():
                 con.on_progress(None)
-            return rows.write_text(sys.stdout)
+            return rows.write_text(for_csv(sys.stdout))
         if Path(arguments.file).resolve() == Path(arguments.database).resolve():
             raise ProgrammingError(f"{arguments.file} is the database itself")
         rows.save(Path(arguments.file))

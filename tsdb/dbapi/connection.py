@@ -6,6 +6,7 @@ import threading
 from collections.abc import Callable, Iterable
 from typing import Any, Self
 
+import apsw
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
@@ -93,15 +94,27 @@ class Connection:
         return Cursor(self).executescript(script)
 
     def create_function(
-        self, name: str, narg: int, func: Callable[..., Any], *, deterministic: bool = False
+        self,
+        name: str,
+        narg: int,
+        func: Callable[..., Any],
+        *,
+        deterministic: bool = False,
+        innocuous: bool = False,
     ) -> None:
-        """Offer `func` to SQL. It gets series as arrays and may return them."""
+        """Offer `func` to SQL. It gets series as arrays and may return them.
+
+        The views, triggers and constraints in the file may call it only if it is `innocuous`.
+        """
 
         def converting(*arguments: Any) -> Any:
             return to_sql(func(*from_sql(arguments)))
 
+        flags = apsw.SQLITE_INNOCUOUS if innocuous else 0
         self._guard.call(
-            lambda: self._guard.db.create_scalar_function(name, converting, narg, deterministic=deterministic)
+            lambda: self._guard.db.create_scalar_function(
+                name, converting, narg, deterministic=deterministic, flags=flags
+            )
         )
 
     # Transactions

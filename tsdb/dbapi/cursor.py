@@ -8,6 +8,7 @@ import apsw
 
 from tsdb.dbapi.conversion import bindings, from_sql
 from tsdb.dbapi.guard import Guard
+from tsdb.dbapi.pitfalls import check_drop
 from tsdb.dbapi.statement import parse
 from tsdb.errors import ProgrammingError
 
@@ -109,10 +110,16 @@ class Cursor(Generic[Owner]):
 
     def _execute(self, sql: str, parameters: Parameters) -> None:
         self._reset()
-        sql, changes = parse(sql)
-        db, store = self._guard.db, self._guard.session.store
-        ignored, values = store.ignored_rows, bindings(parameters)
-        self._run(db.cursor(), sql, values, changes)
+        sql, changes, returned_keys, dropped = parse(sql)
+        db, session = self._guard.db, self._guard.session
+        if dropped:
+            check_drop(session.catalog, dropped)
+        ignored, values = session.store.ignored_rows, bindings(parameters)
+        outer, session.returned_keys = session.returned_keys, returned_keys
+        try:
+            self._run(db.cursor(), sql, values, changes)  # Every change is made before the first row.
+        finally:
+            session.returned_keys = outer
         self.lastrowid = db.last_insert_rowid()
         if changes:
             self.rowcount -= self._miscounted(sql, values, ignored)
@@ -139,7 +146,7 @@ class Cursor(Generic[Owner]):
 
     def _execute_many(self, sql: str, parameter_sets: Iterable[Parameters]) -> None:
         self._reset()
-        sql, changes = parse(sql)
+        sql, changes, *_ = parse(sql)
         db, changed, ignored = self._guard.db, 0, self._guard.session.store.ignored_rows
         values = None
 

@@ -52,6 +52,8 @@ def _version(file: Path) -> tuple[int, ...] | None:
 def _open(name: str, flags: int, timeout: float) -> apsw.Connection:
     db = apsw.Connection(name, flags)
     try:
+        # Otherwise a view or trigger in someone else's file could call the application's functions.
+        db.config(apsw.SQLITE_DBCONFIG_TRUSTED_SCHEMA, 0)
         db.set_busy_timeout(round(min(timeout * 1000, 2**31 - 1)))
         if db.readonly("main"):
             db.pragma("schema_version")  # Fails now if the file cannot be read.

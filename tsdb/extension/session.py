@@ -22,6 +22,8 @@ class Session:
         self.store = Store(db, self.runner)
         self.catalog = Catalog(self.store)
         self.searches = SearchLog()
+        # While an INSERT ... RETURNING runs: (table, "id" or "rowid") for each that it returns.
+        self.returned_keys: frozenset[tuple[str, str]] = frozenset()
 
     @cached_property
     def indexes(self) -> "IndexCache":
@@ -32,8 +34,11 @@ class Session:
     def create_function(
         self, name: str, function: Callable[..., Any], *arities: int, reads_tables: bool = False
     ) -> None:
-        """Offer a scalar function, once for each number of arguments that it takes."""
-        flags = 0 if reads_tables else apsw.SQLITE_INNOCUOUS
+        """Offer a scalar function, once for each number of arguments that it takes.
+
+        Any file's views and triggers may call it, so it must change nothing and read only the database.
+        """
+        flags = apsw.SQLITE_INNOCUOUS
         for arity in arities:
             self.db.create_scalar_function(name, function, arity, deterministic=not reads_tables, flags=flags)
 

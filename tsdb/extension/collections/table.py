@@ -141,6 +141,8 @@ class _Table:
         if (command := fields[self._columns.command]) is not None:
             return self._command(command)
         self._refuse_hidden(fields, None)
+        if self._session.returned_keys:
+            self._refuse_returning(id=fields[ID], rowid=rowid)
         row = rowid if fields[ID] is None else _checked_id(fields[ID])
         if fields[SERIES] is None:
             return self._refuse_null()
@@ -181,6 +183,15 @@ class _Table:
         store.end_write()
         db.set_last_insert_rowid(latest)  # Our own statements have changed it.
         return latest if inserted is None else inserted
+
+    def _refuse_returning(self, **given: Any) -> None:
+        """SQLite takes a virtual table's RETURNING values from the statement, before the table sees them."""
+        for key, value in given.items():
+            if value is None and (self._name.lower(), key) in self._session.returned_keys:
+                raise NotSupportedError(
+                    f"a collection can return only the {key} that the INSERT gives; "
+                    "use lastrowid, last_insert_rowid() or the ids that con.insert returns"
+                )
 
     def _refuse_null(self) -> int:
         return self._violate(f"NOT NULL constraint failed: {self._name}.series")
