@@ -11,15 +11,12 @@ from apsw.unicode import text_width
 
 from tsdb.cli.progress import bar
 from tsdb.dbapi.cursor import Cursor
-from tsdb.extension.functions.values import sparkline
+from tsdb.dbapi.display import shown
 from tsdb.files.parsing.cells import csv_cell
 
 _Result = Iterable[Sequence[Any]]
 
 _ROWS_MEASURED = 1000
-_SPARKLINE_WIDTH = 40
-_CHANNELS_SHOWN = 4
-_ESCAPES = {code: repr(chr(code))[1:-1] for code in (*range(32), *range(127, 160))}
 
 
 def write_result(cursor: Cursor, format: str, out: TextIO) -> None:
@@ -41,20 +38,6 @@ def write_table(names: Sequence[str], rows: _Result, out: TextIO) -> None:
         pads = (" " * (width - text_width(cell)) for cell, width in zip(line, widths))
         cells = (pad + cell if right else cell + pad for cell, pad, right in zip(line, pads, numeric))
         out.write("  ".join(cells).rstrip() + "\n")
-
-
-def shown(value: Any) -> str:
-    """A value for people to read, on one line and with nothing that a terminal would act on."""
-    if isinstance(value, np.ndarray):
-        series = value.reshape(len(value), -1)
-        channels = min(series.shape[1], _CHANNELS_SHOWN)
-        size = "×".join(map(str, value.shape))
-        return f"{sparkline(series[:, :channels], _SPARKLINE_WIDTH // channels)} ({size})"
-    if isinstance(value, bytes):
-        return f"({len(value)} bytes)"
-    if isinstance(value, float) and abs(value) < 1e6:
-        return f"{value:.7g}"
-    return "NULL" if value is None else str(value).translate(_ESCAPES)
 
 
 def _write_csv(names: Sequence[str], rows: _Result, out: TextIO) -> None:
