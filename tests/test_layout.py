@@ -23,7 +23,7 @@ ORDERS = {
         "extension",
         "dbapi",
         "__init__",
-        "files integrations spark",
+        "files integrations plot spark",
         "cli",
         "__main__",
     ],

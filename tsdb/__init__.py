@@ -1,5 +1,8 @@
 """An embedded database for searching and mining time series by shape."""
 
+from importlib import import_module
+from typing import Any
+
 import apsw
 
 from tsdb.dbapi.connection import Connection, connect, warm_up
@@ -81,3 +84,10 @@ __all__ = [
     "unpack",
     "warm_up",
 ]
+
+
+def __getattr__(name: str) -> Any:
+    """`tsdb.plot` is imported when it is first used, as matplotlib is optional and slow to load."""
+    if name == "plot":
+        return import_module("tsdb.plot")
+    raise AttributeError(f"module 'tsdb' has no attribute {name!r}")
