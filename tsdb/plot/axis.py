@@ -7,8 +7,8 @@ from matplotlib.axes import Axes
 from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 from numpy.typing import NDArray
 
+from tsdb.clock import Clock
 from tsdb.series import Series
-from tsdb.times import MICROSECONDS, format_time, parse_time
 
 MOST_POINTS = 4000
 
@@ -16,35 +16,33 @@ Outline = tuple[NDArray[np.intp], Series]  # Positions, and one channel's values
 
 
 class Axis(NamedTuple):
-    """Point p goes at `origin + p * step`. If timed, that is in microseconds since 1970."""
+    """A series' first point is position `start` of a row, which may have a clock."""
 
-    origin: int = 0
-    step: float = 1
-    timed: bool = False
-
-    @classmethod
-    def of_times(cls, first_time: str, seconds: float) -> "Axis":
-        return cls(parse_time(first_time, "first_time"), seconds * MICROSECONDS, True)
+    clock: Clock | None = None
+    start: int = 0
+    unit: float = 1  # With no clock, how far apart the points are.
 
     def starting_at(self, position: int) -> "Axis":
-        return self._replace(origin=self.origin + round(position * self.step))
+        return self._replace(start=position)
 
     def places(self, positions: Any) -> Any:
-        if not self.timed:
-            return self.origin + positions * self.step
-        return (self.origin + np.rint(positions * self.step).astype(np.int64)).astype("datetime64[us]")
+        if not self.clock:
+            return (self.start + positions) * self.unit
+        whole = self.start + np.floor(positions).astype(np.int64)
+        before, after = self.clock.moments(whole), self.clock.moments(whole + 1)
+        return (before + (positions % 1 * (after - before)).astype(np.int64)).astype("datetime64[us]")
 
     def origin_text(self) -> str:
         """With no more decimals than tell one point's time from the next."""
-        if not self.timed:
-            return f"from {self.origin:,}"
-        decimals = 0 if self.step >= MICROSECONDS else 3 if self.step >= MICROSECONDS / 1000 else 6
-        seconds, _, fraction = format_time(self.origin).partition(".")
+        if not self.clock:
+            return f"from {self.start:,}"
+        decimals = 0 if self.clock.step >= 1 else 3 if self.clock.step >= 1e-3 else 6
+        seconds, _, fraction = self.clock.text(self.start).partition(".")
         return f"{seconds}.{fraction[:decimals]}".rstrip(".")
 
     def mark(self, axes: Axes, ticks: int) -> None:
         """Give the panel about so many ticks at most. Call it once the panel has been drawn in."""
-        if self.timed:
+        if self.clock:
             locator = AutoDateLocator(minticks=2, maxticks=ticks + 1)
             axes.xaxis.set(major_locator=locator, major_formatter=ConciseDateFormatter(locator))
         else:

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from matplotlib.figure import Figure
 
+from tsdb.clock import Clock
 from tsdb.dbapi.connection import Connection
 from tsdb.dbapi.cursor import Parameters
 from tsdb.dbapi.display import shown
@@ -87,10 +88,10 @@ def _lines(con: Connection, sql: str, parameters: Parameters) -> tuple[list[_Lin
         found = {at: as_series(cells.pop(at), names[at]) for at in list(cells) if _is_series(cells[at])}
         labels = [f"{names[at]} {shown(value)}" for at, value in cells.items() if at not in clock + span[1:]]
         for at, values in found.items():
-            axis = Axis.of_times(*(row[at] for at in clock)) if clock else Axis()
+            axis = Axis(Clock.of(*(row[at] for at in clock))) if clock else Axis()
             if span and (names[at] == "excerpt" or not clock):
                 start, stop = (parse_time(row[at]) for at in span)
-                axis = Axis(start, (stop - start) / len(values), True)
+                axis = Axis(Clock(start, (stop - start) / len(values) / MICROSECONDS))
             lines.append(_Line(", ".join([names[at]] * (len(found) > 1) + labels), values, axis))
     if not lines:
         raise DataError(
@@ -103,12 +104,11 @@ def _lines(con: Connection, sql: str, parameters: Parameters) -> tuple[list[_Lin
 
 def _overlaid(excerpts: list[_Line]) -> tuple[list[_Line], str]:
     """Excerpts lie far apart in time, so each is drawn from its own start."""
-    seconds = max(len(line.values) * line.axis.step for line in excerpts) / MICROSECONDS
+    steps = [line.axis.clock.step for line in excerpts if line.axis.clock]
+    seconds = max(len(line.values) * step for line, step in zip(excerpts, steps))
     unit = next((name for name, size in _UNITS.items() if seconds >= 3 * size), "milliseconds")
-    scale = _UNITS[unit] * MICROSECONDS
-    return [
-        line._replace(axis=Axis(0, line.axis.step / scale)) for line in excerpts
-    ], f"{unit} from the start"
+    lines = [line._replace(axis=Axis(unit=step / _UNITS[unit])) for line, step in zip(excerpts, steps)]
+    return lines, f"{unit} from the start"
 
 
 def _is_series(value: Any) -> bool:

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from tsdb.bands import parse_band
+from tsdb.clock import Clock
 from tsdb.dbapi.connection import Connection
 from tsdb.dbapi.cursor import Cursor, Parameters
 from tsdb.dbapi.display import shown
@@ -80,7 +81,7 @@ class Source:
     def axis(self, id: int) -> Axis:
         if not self.settings.timed:
             return Axis()
-        return Axis.of_times(*self._fields(id, [column.name for column in TIME_COLUMNS]).values())
+        return Axis(Clock.of(*self._fields(id, [column.name for column in TIME_COLUMNS]).values()))
 
     def title(self, id: int) -> str:
         names = ["id", *(column.name for column in self._collection.columns if column not in TIME_COLUMNS)]
