@@ -22,7 +22,7 @@ def ids(sequence: Iterable[int]) -> str:
     return json.dumps(_id_array([int(v) if isinstance(v, np.integer) else v for v in values]).tolist())
 
 
-def among_ids(among: Any) -> NDArray[np.int64] | None:
+def among_ids(among: Any, name: str = "among") -> NDArray[np.int64] | None:
     """The sorted, distinct ids in an `among` argument, or None if it was left out."""
     if among is None:
         return None
@@ -32,19 +32,19 @@ def among_ids(among: Any) -> NDArray[np.int64] | None:
             values = json.loads(among)
     if not isinstance(values, list):
         raise ProgrammingError(
-            "among must be a JSON array of ids, such as (SELECT json_group_array(id) FROM ...), "
+            f"{name} must be a JSON array of ids, such as (SELECT json_group_array(id) FROM ...), "
             "or tsdb.ids(sequence) from Python"
         )
-    ordered = np.sort(_id_array(values))
+    ordered = np.sort(_id_array(values, name))
     return ordered[np.r_[True, ordered[1:] != ordered[:-1]]] if len(ordered) else ordered
 
 
-def _id_array(values: list[Any]) -> NDArray[np.int64]:
+def _id_array(values: list[Any], name: str = "among") -> NDArray[np.int64]:
     if set(map(type, values)) <= {int}:
         with suppress(OverflowError):
             return np.array(values, np.int64)
     bad = next(value for value in values if type(value) is not int or not -(2**63) <= value < 2**63)
-    raise ProgrammingError(f"among must hold integer ids, not {bad!r:.40}")
+    raise ProgrammingError(f"{name} must hold integer ids, not {bad!r:.40}")
 
 
 def unquote(token: str) -> str:

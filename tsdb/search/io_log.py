@@ -34,6 +34,10 @@ class LogEntry:
         for name, count in counts.items():
             fields[name] += count
 
+    def absorb(self, part: "LogEntry") -> None:
+        """Add the counts of a search that was made as a part of this one, and within its time."""
+        self.add({name: part.fields[name] for name in COLUMNS[3:] if name != "elapsed_ms"})
+
 
 class SearchLog:
     def __init__(self) -> None:

@@ -33,6 +33,8 @@ class Search:
     collection: Collection
     options: SearchOptions
     log: LogEntry
+    enough: float = 0.0  # A search may end with any k rows nearer than this.
+    reports: bool = True  # Whether a batch tells of its progress.
 
     def nearest(self, query: Series) -> Matches:
         """The best k rows within `max_distance`, by distance and then id."""
@@ -68,7 +70,7 @@ class Search:
         if not (k := self._most_matches(selection)):
             return np.empty(0, np.int64), np.empty(0)
         runner, workspace = self.collection.store.runner, index.workspace(len(query))
-        best = workspace.collector(k, self.options.max_distance)
+        best = workspace.collector(k, self.options.max_distance, self.enough)
         if selection.rows:
             threads = min(runner.threads, 1 + selection.rows * query.size // _VALUES_PER_THREAD)
             workers = workspace.share_query(query, best, threads)
@@ -92,12 +94,14 @@ class Search:
         index.read_whole_tree()
         size = queries.shape[1] if isinstance(queries, np.ndarray) else max(map(len, queries))
         workspace = index.workspace(size)
-        workers = workspace.share_batch(queries, ids, distances, runner.threads)
+        workers = workspace.share_batch(queries, ids, distances, runner.threads, self.enough)
 
         def report(_: int) -> None:
             runner.report("knn", min(workspace.queries.taken, len(queries)), len(queries))
 
-        self._search_pages(index, selection, workers, [BATCH] * len(workers), report)
+        self._search_pages(
+            index, selection, workers, [BATCH] * len(workers), report if self.reports else runner.poll
+        )
         workers[0].refiner.poller.poll = None  # Or the cache would keep all that `report` refers to.
         return ranked(ids, distances) if k > 1 else (ids, distances)
 

@@ -30,13 +30,13 @@ class Workspace:
         self._orders: list[PageOrder] = []
         self._best, self._best_room = Collector(), 0
 
-    def collector(self, k: int, threshold: float) -> Collector:
+    def collector(self, k: int, threshold: float, enough: float) -> Collector:
         """An empty one, good until the next call."""
         if k > self._best_room:
             self._best.allocate(distances=k, ids=k, starts=k)
             self._best_room = k
             self.worth_keeping &= k <= KEPT_VALUES
-        self._best.k, self._best.count, self._best.threshold = k, 0, threshold
+        self._best.k, self._best.count, self._best.threshold, self._best.enough = k, 0, threshold, enough
         return self._best
 
     def share_query(self, query: Series, best: Collector, threads: int) -> list[Worker]:
@@ -53,7 +53,12 @@ class Workspace:
         return workers
 
     def share_batch(
-        self, queries: QueryBatch, ids: NDArray[np.int64], distances: NDArray[np.float64], threads: int
+        self,
+        queries: QueryBatch,
+        ids: NDArray[np.int64],
+        distances: NDArray[np.float64],
+        threads: int,
+        enough: float,
     ) -> list[Worker]:
         """Workers that take queries in turn, and collect each one's matches in a row of the arrays."""
         if isinstance(queries, np.ndarray):
@@ -68,7 +73,10 @@ class Workspace:
         self.worth_keeping &= max(values.size, ids.size) <= KEPT_VALUES
         workers, k = self._hire(threads), ids.shape[1]
         for worker, order in zip(workers, self._orders):
-            worker.order, worker.refiner.best = order, Collector(k=k, starts=np.zeros(k, np.int64))
+            worker.order, worker.refiner.best = (
+                order,
+                Collector(k=k, enough=enough, starts=np.zeros(k, np.int64)),
+            )
         return workers
 
     def _hire(self, count: int) -> list[Worker]:

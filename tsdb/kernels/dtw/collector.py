@@ -18,6 +18,7 @@ class Collector(Struct):
     """
 
     threshold: float  # Only ever falls, so a stale read is harmless.
+    enough: float  # Any k matches nearer than this will do, so the threshold then falls to 0.
     k: int
     count: int
     spacing: int
@@ -102,7 +103,7 @@ def offer(best: Collector, distance: float, row: int, start: int) -> bool:
             if _worse_than(best, loser, distance, row, start):
                 _replace(best, loser, distance, row, start)
         if best.count == best.k:
-            best.threshold = best.distances[_WORST]
+            best.threshold = 0.0 if best.distances[_WORST] < best.enough else best.distances[_WORST]
     atomic_swap(best, "lock", 0)
     return wanted
 

@@ -1,0 +1,115 @@
+"""dtw_discords and dtw_motifs, bit for bit against a loop over every pair of windows."""
+
+import numpy as np
+import pytest
+
+import tsdb
+from tests.naive import profile as naive
+from tests.search.data import KINDS, as_compared, awkward, last_search
+
+COLUMNS = "id, start, distance, neighbor_id, neighbor_start"
+
+
+def ask(con, function, size, k, **named):
+    where = " AND ".join(f"{name} = :{name}" for name in named) or "1"
+    sql = f"SELECT {COLUMNS} FROM {function}(:size, :k) WHERE {where}"
+    return con.execute(sql, {"size": size, "k": k, **named}).fetchall()
+
+
+def check_random_case(con, seed):
+    rng = np.random.default_rng(seed)
+    kind, mode = KINDS[seed % len(KINDS)], rng.choice(["none", "zscore", "shared"])
+    size, channels = int(rng.choice([2, 5, 9, 17, 24])), int(rng.choice([1, 1, 2, 3]))
+    band = [0, 1, "15%", "full", "itakura", "itakura:1.2"][rng.integers(6)]
+    count = rng.choice([1, 2, 6])
+    rows = {
+        row + 1: awkward(rng, kind, rng.integers(1, 160 // count + size), channels) for row in range(count)
+    }
+    if rng.random() < 0.3:  # Copies, which tie.
+        rows[1] = np.tile(rows[1][: size + 3], (4, 1))
+    con.execute("DROP TABLE IF EXISTS t")
+    con.execute(f"CREATE VIRTUAL TABLE t USING tsdb(normalize={mode}, channels={channels}, band='{band}')")
+    con.insert("t", [tsdb.pack(row) for row in rows.values()])
+
+    choices = {"since": 3, "until": 70, "min_deviation": 0.77 * float(np.median(np.std(rows[1], axis=0)))}
+    named = {name: value for name, value in choices.items() if rng.random() < 0.25}
+    pairs = naive.every_pair(rows, size, band, lambda window: as_compared(con, window, mode), **named)
+    for k in 1, 3, 1000:
+        assert ask(con, "dtw_discords", size, k, **named) == naive.discords(*pairs, size)[:k]
+        assert ask(con, "dtw_motifs", size, k, **named) == naive.motifs(*pairs, size, rows)[:k]
+    until = int(rng.integers(size, 50))
+    assert (
+        ask(con, "dtw_discords", size, 4, normal_until=until, **named)
+        == naive.discords(*pairs, size, until)[:4]
+    )
+
+
+@pytest.mark.parametrize("seed", range(18))
+def test_awkward_rows(con, seed):
+    check_random_case(con, seed)
+
+
+@pytest.mark.parametrize(("mode", "threads"), [("zscore", 3), ("none", 1)])
+def test_a_row_of_several_tiles_with_flat_stretches(path, rng, mode, threads):
+    series, size = np.round(3 * np.sin(np.arange(4300) / 3) + rng.normal(size=4300)), 6
+    series[2040:2049] = 9  # Too short to be its own neighbour.
+    series[4000:4200] = 2
+    with tsdb.connect(path, threads=threads) as con:
+        con.execute(f"CREATE VIRTUAL TABLE t USING tsdb(normalize={mode}, band=1)")
+        con.insert("t", [series])
+        places, distances = naive.every_pair({1: series}, size, 1, lambda w: as_compared(con, w, mode))
+        assert ask(con, "dtw_discords", size, 12) == naive.discords(places, distances, size, k=12)
+        assert ask(con, "dtw_motifs", size, 5) == naive.motifs(places, distances, size, {1: series}, k=5)
+    con.close()
+
+
+def test_a_fault_that_recurs_is_found_only_with_normal_until(con, rng):
+    series = np.sin(np.arange(6000) / 8) + rng.normal(scale=0.01, size=6000)
+    series[1500:1505] += 0.3
+    for start in 4021, 5026:  # Twenty periods apart.
+        series[start : start + 10] += 2
+    con.execute("CREATE VIRTUAL TABLE t USING tsdb(timed=true, band='10%')")
+    con.insert("t", [series], first_time=["2025-01-01 00:00:00"], step=[1])
+    [(_, start, *_)] = ask(con, "dtw_discords", 50, 1)
+    assert 1450 < start < 1505
+    sql = """SELECT start, stop, start_time, excerpt, neighbor_start FROM dtw_discords(50, 2)
+        WHERE normal_until = '2025-01-01 00:50:00' ORDER BY start"""
+    for (start, stop, time, excerpt, neighbor), fault in zip(con.execute(sql), [4021, 5026], strict=True):
+        assert start <= fault < stop == start + 50
+        assert neighbor + 50 <= 3000
+        assert np.datetime64(time) == np.datetime64("2025-01-01") + np.timedelta64(start, "s")
+        assert np.array_equal(excerpt, series[start:stop])
+
+
+@pytest.mark.parametrize("function", ["dtw_discords", "dtw_motifs"])
+def test_progress_and_the_log(con, rng, function):
+    con.execute("CREATE VIRTUAL TABLE t USING tsdb(normalize=zscore, band=3)")
+    con.insert("t", rng.normal(size=(3, 2000)).cumsum(axis=1))
+    reports = []
+    con.on_progress(lambda *report: reports.append(report))
+    assert {row for row, *_ in ask(con, function, 64, 9, among="[1, 3]")} <= {1, 3}
+    tasks, done, totals = zip(*reports)
+    assert (set(tasks), list(done), done[-1]) == ({function}, sorted(done), totals[-1])
+    entry = last_search(con)
+    assert (entry["function"], entry["candidates"], entry["bytes_read"]) == (function, 2 * 1937, 32_000)
+    assert 0 < entry["dtw_computed"] < entry["candidates"] ** 2 / 20
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        ("dtw_discords(1, 1)", "length must be an integer at least 2"),
+        ("dtw_motifs(NULL, 1)", "length must be an integer"),
+        ("dtw_motifs(8, -1)", "k must be an integer"),
+        ("dtw_motifs(8, 1) WHERE min_deviation = -1", "min_deviation must be a number"),
+        ("dtw_discords(8, 1) WHERE normal_until = 'noon'", "normal_until must be a position"),
+        ("dtw_motifs(8, 1)", "past its limit of 2,097,152; choose a part"),
+        ("dtw_discords(10000, 1)", "use a band of up to 418, a shorter length"),
+        ("dtw_discords(2100000, 1, 't', 0)", "use a length of up to 2,097,152"),
+    ],
+)
+def test_refusals(con, call, message):
+    con.execute("CREATE VIRTUAL TABLE t USING tsdb(dtype=float32)")
+    con.insert("t", [np.zeros(2_100_000 if "up to" in message or "past" in message else 99, np.float32)])
+    with pytest.raises(tsdb.DatabaseError, match=message):
+        con.execute(f"SELECT * FROM {call}")

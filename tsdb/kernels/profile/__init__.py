@@ -1,0 +1,1 @@
+"""The searches that have no query: every window of some rows against every other."""

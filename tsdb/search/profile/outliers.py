@@ -1,0 +1,118 @@
+"""The rows that are furthest from their nearest few.
+
+Rows that share a page are alike, so they bound each other's scores from above. Only rows whose bounds are
+among the highest are then searched for, and a search ends once it shows that its row is not wanted yet.
+"""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tsdb.kernels.pages.format import PAGE_ROWS
+from tsdb.kernels.profile.rows import neighbor_bounds
+from tsdb.search.index_cache import IndexCache
+from tsdb.search.io_log import LogEntry
+from tsdb.search.nearest import Search
+from tsdb.search.options import SearchOptions
+from tsdb.search.profile.windows import Flags, Report
+from tsdb.search.ranking import Matches
+from tsdb.search.tapes import edges_of, read_spans
+from tsdb.search.threads import Brake
+from tsdb.store.collection import Collection, Ids
+from tsdb.store.spans import Spans
+
+_LOT_VALUES = 1 << 19  # Read at once.
+_LEAST_SEARCHES = 32  # In a batch.
+_HEADROOM = 0.9  # A search may end at this share of the level that the bounds have come down to.
+
+
+@dataclass
+class Outliers:
+    indexes: IndexCache
+    collection: Collection
+    rows: Spans  # Those to score, in the order of their places.
+    normal: Flags  # Which of them are neighbours themselves.
+    options: SearchOptions  # Its `among` has all the neighbours.
+    neighbors: int
+    log: LogEntry
+
+    def highest(self, k: int, wanted: Flags, report: Report) -> Matches:
+        """The ids and scores of the first `k` of the wanted rows."""
+        bounds = np.full(len(wanted), math.inf)
+        if k < wanted.sum():
+            self._bound_by_pages(bounds, lambda share: report(share / 2))
+        unsettled, best = np.flatnonzero(wanted), np.empty(0, np.int64)
+        total, least, batch = len(unsettled), 0.0, _LEAST_SEARCHES
+        while len(unsettled):
+            chosen = unsettled
+            if len(unsettled) > batch:
+                chosen = unsettled[np.argpartition(-bounds[unsettled], batch)[:batch]]
+            level = bounds[chosen].min()
+            enough = max(least, _HEADROOM * level if level < math.inf else 0)
+            for lot in self._lots(np.sort(chosen)):
+                bounds[lot] = self._search(lot, enough)
+            settled = chosen[bounds[chosen] >= enough]
+            best = np.concatenate([best, settled])
+            if len(best) >= k:
+                best = self._ranked(best, bounds)[:k]
+                least = bounds[best[-1]]
+            unsettled = unsettled[(bounds[unsettled] >= least) & ~np.isin(unsettled, settled)]
+            batch += batch // 4
+            report(1 - len(unsettled) / total / 2)
+        best = self._ranked(best, bounds)
+        return self.rows.ids[best], bounds[best]
+
+    def _ranked(self, chosen: Ids, scores: NDArray[np.float64]) -> Ids:
+        return chosen[np.lexsort((self.rows.ids[chosen], -scores[chosen]))]
+
+    def _lots(self, chosen: Ids) -> list[Ids]:
+        """Some rows, in parts that are small enough to hold."""
+        ends = np.cumsum(self.rows.lengths[chosen]) * self.collection.settings.channels
+        return np.split(chosen, np.flatnonzero(np.diff(ends // _LOT_VALUES)) + 1)
+
+    def _search(self, lot: Ids, enough: float) -> NDArray[np.float64]:
+        """Each row's score, or an upper bound on it that is under `enough`."""
+        scores = np.empty(len(lot))
+        for is_normal in False, True:  # A row that is a neighbour finds itself first.
+            spans = self.rows.take(lot[these := self.normal[lot] == is_normal])
+            if these.any():
+                queries = np.split(read_spans(self.collection, spans, self.log), edges_of(spans.sizes)[1:-1])
+                options, entry = self.options._replace(k=self.neighbors + is_normal), LogEntry(0, "", "")
+                search = Search(self.indexes, self.collection, options, entry, enough, reports=False)
+                scores[these] = search.nearest_each(queries)[1][:, -1]
+                self.log.absorb(entry)
+        return scores
+
+    def _bound_by_pages(self, bounds: NDArray[np.float64], report: Report) -> None:
+        settings, runner = self.collection.settings, self.collection.store.runner
+        brake, done = Brake(runner), 0
+        poll = brake.for_others if runner.threads > 1 else brake.for_caller
+
+        def bound(alike: tuple[Ids, NDArray[np.float64]]) -> int:
+            lot, values = alike
+            for start in range(0, len(lot), PAGE_ROWS):
+                part, block = lot[start : start + PAGE_ROWS], values[start : start + PAGE_ROWS]
+                bounds[part] = neighbor_bounds(
+                    block, self.normal[part], self.neighbors, self.options.band, settings.mode, poll
+                )
+            return len(lot)
+
+        for count in runner.map(bound, self._alike(), brake.pull):
+            done += count
+            report(done / len(bounds))
+
+    def _alike(self) -> Iterator[tuple[Ids, NDArray[np.float64]]]:
+        """Lots of rows of one length, in the order of their places, and their values."""
+        lengths, channels = self.rows.lengths, self.collection.settings.channels
+        order = np.argsort(lengths, kind="stable")
+        for same in np.split(order, np.flatnonzero(np.diff(lengths[order])) + 1):
+            length = int(lengths[same[0]])
+            step = _LOT_VALUES // (length * channels)
+            step = step // PAGE_ROWS * PAGE_ROWS or step
+            if min(step, len(same)) > self.neighbors:
+                for lot in np.split(same, range(step, len(same), step)):
+                    values = read_spans(self.collection, self.rows.take(lot), self.log)
+                    yield lot, values.reshape(len(lot), length, channels)
