@@ -7,24 +7,41 @@ from numpy.lib.stride_tricks import sliding_window_view
 from tests.naive import dtw as naive
 from tests.naive.refiner import window_corners, window_paa
 from tsdb.bands import parse_band
+from tsdb.kernels.compiler.jit import kernel
+from tsdb.kernels.compiler.memory import address, offset
 from tsdb.kernels.dtw.collector import new_collector
+from tsdb.kernels.dtw.refine import Finds, finish
 from tsdb.kernels.normalize import NONE, SHARED, ZSCORE, normalized
-from tsdb.kernels.windows.scan import aim_scanner, new_scanner, scan_windows
-from tsdb.kernels.windows.survey import cover, kept_survey, new_survey
+from tsdb.kernels.windows.scan import admit_windows, aim_at, new_scanner, scanner_at
+from tsdb.kernels.windows.survey import kept_survey, survey_at
 
 MODES = {"none": NONE, "zscore": ZSCORE, "shared": SHARED}
 
 
-def scanner_for(size, channels, band):
+def scanner_for(size, channels, band, mode):
     scanner = new_scanner(size, channels)
-    scanner.refiner.probe.point(**parse_band(band)._asdict())
+    scanner.refiner.probe.point(mode=mode, **parse_band(band)._asdict())
     scanner.refiner.poller.poll = lambda _: None
     return scanner
 
 
-def within(scanner, survey, threshold):
-    scanner.refiner.best, scanner.refiner.counters.pruned_paa = new_collector(0, threshold, 1), 0
-    return scan_windows(scanner, survey, 1, 0, 1)
+@kernel
+def scan(scanner_address, survey_address, query, allowed):
+    scanner, survey = scanner_at(scanner_address), survey_at(survey_address)
+    aim_at(scanner, address(query), survey)
+    admit_windows(scanner, survey, 0, survey.windows, offset(allowed, 0))
+    finish(scanner.refiner)
+
+
+def within(scanner, survey, query, threshold):
+    """The distance of each window, or -1 if it is over the threshold."""
+    refiner, items = scanner.refiner, np.zeros((survey.windows, 4), np.int64)
+    refiner.point(best=new_collector(0, threshold, 1), finds=Finds(items=items))
+    refiner.counters.pruned_paa = 0
+    scan(scanner.address, survey.address, query, np.full(survey.windows // 16 + 1, 65535, np.uint16))
+    found, items = np.full(survey.windows, -1.0), items[: refiner.finds.count]
+    found[items[:, 2]] = items[:, 0].view(np.float64)
+    return found
 
 
 def windows_of(stretch, size):
@@ -41,17 +58,15 @@ def test_lb_paa_with_its_corners(rng, size, width, channels, band, mode):
     windows = [naive.znorm(window, mode) for window in windows_of(stretch, size)]
     means = np.array([window_paa(compared, window, band, width) for window in windows])
     corners = np.array([window_corners(compared, window, band) if band else 0 for window in windows])
-    bounds = np.sqrt(means + corners)
+    coarse = np.array([window_paa(compared, window, band, size // 8, 8) for window in windows])
+    bounds = np.sqrt(np.maximum(means + corners, coarse))
     assert (bounds <= naive.distances(compared, windows, band)).all()
     assert not band or (bounds > 1.01 * np.sqrt(means)).sum() >= 10  # Or it would pass without corners.
 
-    scanner, survey = (
-        scanner_for(size, channels, band),
-        cover(new_survey(size, channels, MODES[mode]), stretch),
-    )
+    scanner = scanner_for(size, channels, band, MODES[mode])
+    survey = kept_survey(stretch, size, MODES[mode], lambda _: None)
     for threshold in np.r_[bounds, 0.99 * bounds]:
-        aim_scanner(scanner, query, survey)
-        within(scanner, survey, threshold)
+        within(scanner, survey, query, threshold)
         least, most = (bounds > 1.005 * threshold + 0.01).sum(), (bounds > threshold).sum()
         assert least <= scanner.refiner.counters.pruned_paa <= most
 
@@ -61,24 +76,13 @@ def test_one_kept_survey_serves_query_after_query(rng, mode):
     size, stretch = 20, rng.normal(size=(2500, 2)).cumsum(axis=0)
     stretch[1500:1600] = stretch[1500]
     stretch[2200:] += 1e7  # The last block cannot be trusted.
-    survey, scanner = kept_survey(stretch, size, mode, lambda _: None), scanner_for(size, 2, 3)
+    survey, scanner = kept_survey(stretch, size, mode, lambda _: None), scanner_for(size, 2, 3, mode)
     survey.sums[:] = np.nan
     windows = normalized(windows_of(stretch, size), mode)
-    for start in 5, 2300, 1020, 1530, 1700:
+    for start in 5, 2300, 2040, 1530, 1700:
         distances = naive.dtw_many(windows[start], windows, 3)
         threshold = np.sort(distances)[100]
-        aim_scanner(scanner, stretch[start : start + size], survey)
-        found = within(scanner, survey, threshold)
+        found = within(scanner, survey, stretch[start : start + size], threshold)
         assert found.tolist() == np.where(distances <= threshold, distances, -1).tolist()
         assert scanner.refiner.counters.pruned_paa > 0 or start in (1530, 2300)
     assert np.isnan(survey.sums).all()  # Nothing was surveyed again.
-
-
-def test_what_does_not_fit_is_refused():
-    scanner, survey = scanner_for(8, 1, 1), new_survey(9, 1, NONE)
-    with pytest.raises(ValueError, match="has no window"):
-        cover(survey, np.zeros((8, 1)))
-    with pytest.raises(ValueError, match="does not fit"):
-        aim_scanner(scanner, np.zeros((9, 1)), survey)
-    with pytest.raises(ValueError, match="not aimed"):
-        scan_windows(scanner, survey, 1, 0, 1)

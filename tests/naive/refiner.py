@@ -60,9 +60,9 @@ def improved_with_corners(query, series, band):
     return keogh + max(early, terms[:8].sum()) + terms[8:last].sum() + max(late, terms[last:].sum())
 
 
-def window_paa(query, window, band, width):
-    """LB_PAA over whole segments of this width."""
-    whole = len(query) // width * width
+def window_paa(query, window, band, width, segments=None):
+    """LB_PAA over whole segments of this width: the first so many, or all."""
+    whole = (segments or len(query) // width) * width
     parts = window, *envelope(query, allowed(len(query), len(window), band))
     return width * gaps(*(part[:whole].reshape(-1, width, query.shape[1]).mean(1) for part in parts)).sum()
 

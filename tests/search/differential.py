@@ -3,10 +3,13 @@
 The tests run the first few seeds, and tools/differential.py as many as one likes.
 """
 
+from functools import partial
+
 import numpy as np
 
 import tsdb
 from tests.naive import dtw as naive
+from tests.naive import windows as naive_windows
 from tests.search.data import KINDS, as_compared, awkward, last_search
 
 MODES = "none", "zscore", "shared"
@@ -104,6 +107,30 @@ def check_every_form(con, rng, rows, query, band, mode):
     assert found == naive.greedy([window for window in windows if window[1] in among], size, k=4)
 
 
+def check_arguments(con, rng, rows, query, band, mode):
+    """Some of since, until, stretch, max_scale and max_shift at once. No window ties with a limit."""
+    shift = float(np.ptp(naive.shaped(query))) * np.pi * rng.random()
+    choices = {
+        "since": 7,
+        "until": 88,
+        "stretch": rng.choice([1.1, 1.3, 2]),
+        "max_scale": np.e,
+        "max_shift": shift,
+    }
+    given = {name: value for name, value in choices.items() if rng.random() < 0.6 and value}
+    windows = naive_windows.windows(rows, query, band, mode, **given, normalize=partial(as_compared, con))
+    sql = FIND.replace("start", "start, stop") + "".join(f" AND {name} = ?" for name in given)
+    for overlap in 0, float(rng.choice([0.25, 0.5, 0.9])):
+        expected = naive_windows.greedy(windows, overlap, 12)
+        radius = expected[len(expected) // 2][0] if expected else 1
+        for k in 1, 3, 12:
+            assert (
+                con.execute(sql, [query, k, band, None, overlap, *given.values()]).fetchall() == expected[:k]
+            )
+        within = naive_windows.greedy([window for window in windows if window[0] <= radius], overlap)
+        assert con.execute(sql, [query, None, band, radius, overlap, *given.values()]).fetchall() == within
+
+
 def check_windows(con, seed, longest=300):
     """dtw_find, over rows in pages and in the write buffer, each with a flat stretch."""
     rng, mode, series_of = _create(con, seed)
@@ -129,3 +156,6 @@ def check_windows(con, seed, longest=300):
     bands = [0, 1, 3, "10%", "full", "itakura"]
     query = batch[4][20 : 20 + size] if rng.random() < 1 / 3 else series_of(size)
     check_every_form(con, rng, rows, query, bands[rng.integers(len(bands))], mode)
+    few = {row: series for row, series in rows.items() if row in (3, 4, 20)}
+    con.execute("DELETE FROM t WHERE id NOT IN (3, 4, 20)")
+    check_arguments(con, rng, few, query, bands[rng.integers(len(bands))], mode)

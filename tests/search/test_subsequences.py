@@ -6,6 +6,7 @@ import tsdb
 from tests.naive import dtw as naive
 from tests.search.data import last_search
 from tests.search.differential import FIND, check_every_form, every_window
+from tsdb.search import greedy, subsequences
 
 
 def windows_of(series, size):
@@ -115,11 +116,10 @@ def test_no_window_gives_no_rows(con):
 @pytest.mark.parametrize("shape", ["flat", "up", "down", "saw", "noise"])
 def test_matches_settle_across_many_small_stretches(con, rng, monkeypatch, shape):
     """Ties and slopes chain each match to the one before, but must not make each pass go over them all."""
-    from tsdb.search import subsequences
-
-    ranked, take = [], subsequences.take_greedily
-    monkeypatch.setattr(subsequences, "_STRETCH_VALUES", 20)
-    monkeypatch.setattr(subsequences, "take_greedily", lambda *a: ranked.append(len(a[0])) or take(*a))
+    ranked, take = [], greedy.take_greedily
+    monkeypatch.setattr(subsequences, "_LOT_VALUES", 20)
+    monkeypatch.setattr(subsequences, "_MOST_WITNESSES", 0)
+    monkeypatch.setattr(greedy, "take_greedily", lambda *a: ranked.append(len(a[-1])) or take(*a))
     ramp = np.arange(1200.0)
     series = {"flat": 0 * ramp, "up": ramp, "down": ramp[::-1], "saw": ramp % 37, "noise": rng.random(1200)}
     con.execute("CREATE VIRTUAL TABLE t USING tsdb()")

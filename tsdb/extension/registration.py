@@ -6,11 +6,11 @@ import apsw
 
 from tsdb.extension.collections import table as collection_table
 from tsdb.extension.foreign_connection import ForeignConnection
-from tsdb.extension.functions import distances, grid, outliers, profile, searches, shapes, values
+from tsdb.extension.functions import distances, find, grid, outliers, profile, searches, shapes, values
 from tsdb.extension.models import functions as model_functions
 from tsdb.extension.session import Session
 
-_PARTS = collection_table, searches, distances, values, grid, shapes, model_functions, outliers, profile
+_PARTS = collection_table, searches, find, distances, values, grid, shapes, model_functions, outliers, profile
 
 
 def open_session(db: apsw.Connection, threads: int | None = None) -> Session:

@@ -14,8 +14,7 @@ class SearchOptions(NamedTuple):
     k: int | None = None  # None for every match.
     max_distance: float = math.inf
     among: NDArray[np.int64] | None = None  # The ids and the places of the only candidates, as two rows.
-    scan: bool = False  # For rows: use neither the tree nor the summaries.
-    overlap: float = 0.0  # For windows: the share of itself that a match may have in a better one.
+    scan: bool = False  # Use neither the tree nor the summaries.
 
     @property
     def among_ids(self) -> NDArray[np.int64] | None:

@@ -1,7 +1,6 @@
 """Parts of rows, and where their values lie in memory. Callers hold a snapshot."""
 
 import weakref
-from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import apsw
@@ -71,33 +70,32 @@ class Extents:
         self._codec = codec_of(collection.settings.dtype)
         self._held: list[Any] = []
         self.values_read = 0  # Pages and chunks.
-        if (spans.places >= RECORDING).any():
-            self._pin = collection.store.values.pin()
 
         # A span of a short row is one extent. A recording's are then put in the place of its one.
-        addresses, sizes = spans.starts * self._step_bytes, spans.sizes
+        table = np.array([spans.places, spans.starts, spans.sizes])
         for chosen, locate in (
             (spans.places > RECORDING, self._paged),
             (spans.places == BUFFERED, self._buffered),
         ):
             if chosen.all():
-                addresses += locate(spans)
+                table[0] = locate(spans)
             elif chosen.any():
-                addresses[chosen] += locate(spans.take(chosen))
-        if len(long := np.flatnonzero(spans.places == RECORDING)):
-            parts = [list(self._recorded(*span)) for span in zip(*(c.tolist() for c in spans.take(long)))]
-            counts = np.ones(len(sizes), np.int64)
-            counts[long] = list(map(len, parts))
-            addresses, sizes, recorded = (
-                a.repeat(counts) for a in (addresses, sizes, spans.places == RECORDING)
-            )
-            addresses[recorded], sizes[recorded] = np.array([extent for part in parts for extent in part]).T
-        self.addresses, self.sizes = addresses, sizes
-        self.codecs = np.full(len(sizes), self._codec.address)
-        self.bytes_read = int(sizes.sum()) * self._step_bytes
+                table[0, chosen] = locate(spans.take(chosen))
+        if (recorded := spans.places == RECORDING).any():
+            ranges = zip(*(column[recorded].tolist() for column in (spans.ids, spans.starts, spans.stops)))
+            parts = [collection.recordings.extents(*part, self._held) for part in ranges]
+            counts = np.ones(len(recorded), np.int64)
+            counts[recorded] = list(map(len, parts))
+            table = table.repeat(counts, axis=1)
+            table[:, recorded.repeat(counts)] = np.array([extent for part in parts for extent in part]).T
+            self.values_read += sum(map(len, parts))
+        self.addresses, self.skips, self.sizes = table  # The last two count points.
+        self.codecs = np.full(len(self.sizes), self._codec.address)
+        self.bytes_read = int(self.sizes.sum()) * self._step_bytes
 
     def _paged(self, spans: Spans) -> Ids:
-        records, values = self._collection.pages.records(self._pin, spans.places)
+        self._held.append(pin := self._collection.store.values.pin())
+        records, values = self._collection.pages.records(pin, spans.places)
         ids, lengths = np.empty_like(records), np.empty_like(records)
         read_headers(records, ids, lengths)
         if len(wrong := np.flatnonzero((ids != spans.ids) | (lengths != spans.lengths))):
@@ -107,21 +105,13 @@ class Extents:
 
     def _buffered(self, spans: Spans) -> Ids:
         collection = self._collection
-        sql = f"SELECT id, series FROM {collection.tables.buffer} WHERE id IN {BUILT_IN}.carray(?)"
-        found: Any = collection.db.execute(sql, [apsw.carray(np.ascontiguousarray(spans.ids))])
-        blobs, bodies = dict(found), []
+        ids = apsw.carray(np.ascontiguousarray(spans.ids))
+        blobs = {row: blob for row, blob, _ in collection.buffered(f"WHERE id IN {BUILT_IN}.carray(?)", ids)}
+        bodies = []
         for row, length in zip(spans.ids.tolist(), spans.lengths.tolist()):
-            blob = blobs.get(row)
-            if not isinstance(blob, bytes) or len(blob) != series.HEADER.size + length * self._step_bytes:
+            blob = blobs.get(row, b"")
+            if len(blob) != series.HEADER.size + length * self._step_bytes:
                 raise collection.damaged(f"row {row} is not in the write buffer as it is listed")
             bodies.append(blob[series.HEADER.size :])
-        return self._hold(b"".join(bodies)) + (np.cumsum(spans.lengths) - spans.lengths) * self._step_bytes
-
-    def _recorded(self, row: int, _: int, __: int, start: int, stop: int) -> Iterator[tuple[int, int]]:
-        recordings = self._collection.recordings
-        self.values_read += -(-stop // recordings.chunk_length) - start // recordings.chunk_length
-        yield self._hold(recordings.read(row, start, stop)), stop - start
-
-    def _hold(self, values: Any) -> int:
-        self._held.append(array := np.frombuffer(values, np.uint8))
-        return address_of(array)
+        self._held.append(values := np.frombuffer(b"".join(bodies), np.uint8))
+        return address_of(values) + (np.cumsum(spans.lengths) - spans.lengths) * self._step_bytes

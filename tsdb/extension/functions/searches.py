@@ -1,16 +1,14 @@
-"""dtw_knn, dtw_range, dtw_find, ts_between and tsdb_io."""
+"""dtw_knn, dtw_range, ts_between and tsdb_io."""
 
-import math
 from collections.abc import Iterable
 from typing import Any
 
 from tsdb import series
 from tsdb.bands import Band, parse_band
 from tsdb.checks import choice, real, whole
-from tsdb.errors import DataError, ProgrammingError
+from tsdb.errors import DataError
 from tsdb.extension.arguments import among_ids
 from tsdb.extension.collections.clock import clock_of
-from tsdb.extension.functions.windows import WINDOW_COLUMNS, window_rows
 from tsdb.extension.session import Session
 from tsdb.extension.table_function import ArrayRows, SqlRow, create_table_function
 from tsdb.search import io_log
@@ -24,7 +22,6 @@ def register(session: Session) -> None:
     db, searches = session.db, _Searches(session)
     create_table_function(db, "dtw_knn", "id, distance", searches.knn, "distance, id")
     create_table_function(db, "dtw_range", "id, distance", searches.range, "distance, id")
-    create_table_function(db, "dtw_find", WINDOW_COLUMNS, searches.find, "distance, id, start")
     create_table_function(db, "tsdb_io", ", ".join(io_log.COLUMNS), session.searches.rows, "search_id")
     session.create_function("ts_between", searches.between, 4, reads_tables=True)
 
@@ -33,7 +30,7 @@ def band_for(collection: Collection, band: Any) -> Band:
     return parse_band(collection.settings.band if band is None else band)
 
 
-def _checked_query(collection: Collection, query: Any) -> Series:
+def checked_query(collection: Collection, query: Any) -> Series:
     from tsdb.search.threads import check_query
 
     check_query(values := series.as_series(query, "the query"), collection.settings)
@@ -85,29 +82,8 @@ class _Searches:
             options = _options(collection, scan=scan, **asked)
             if query is None:
                 return []
-            query, entry = _checked_query(collection, query), self._log.begin(function, collection.name)
+            query, entry = checked_query(collection, query), self._log.begin(function, collection.name)
             return ArrayRows(*Search(self._session.indexes, collection, options, entry).nearest(query))
-
-    def find(
-        self, query: Any, k: Any = None, collection: Any = None, band: Any = None, among: Any = None,
-        max_distance: Any = None, overlap: Any = 0,
-    ) -> Iterable[SqlRow]:  # fmt: skip
-        from tsdb.search.subsequences import find
-
-        if k is None and max_distance is None:
-            raise ProgrammingError("dtw_find needs k, max_distance or both")
-        k = None if k is None else whole(k, "k")
-        max_distance = math.inf if max_distance is None else real(max_distance, "max_distance")
-        overlap = real(overlap, "overlap", 0, 1)
-        with self._store.snapshot():
-            source = self._catalog.collection(collection)
-            options = _options(source, band, among, k=k, max_distance=max_distance, overlap=overlap)
-            if query is None:
-                return []
-            query, entry = _checked_query(source, query), self._log.begin("dtw_find", source.name)
-            matches = find(source, query, options, entry)
-            starts = matches["start"]
-            return window_rows(source, matches["id"], starts, starts + len(query), matches["distance"])
 
     def between(self, name: Any, row: Any, from_time: Any, to_time: Any) -> bytes | None:
         if row is None or from_time is None or to_time is None:

@@ -369,7 +369,35 @@ def _define_fold(combine: Callable[[Any, Any, Any, Any], Any]) -> Any:
 
 # Across the lanes of one vector, whose size is a power of two.
 lane_sum = _define_fold(lambda b, _, *halves: b.fadd(*halves))
+lane_min = _define_fold(lambda b, kind, *halves: b.select(_compare(b, "<", kind, *halves), *halves))
 lane_max = _define_fold(lambda b, kind, *halves: b.select(_compare(b, ">", kind, *halves), *halves))
+
+
+@intrinsic
+def running_sums(_: Any, vector: Any) -> Typed:
+    """Each lane of a float vector plus all those before it."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        sums, count = values[0], vector.count
+        zeros = ir.Constant(sums.type, [-0.0] * count)  # Adding these is no work, where a whole register is.
+        for step in (1 << bit for bit in range(count.bit_length() - 1)):
+            sums = builder.fadd(
+                sums, shuffle(builder, zeros, sums, list(range(count - step, 2 * count - step)))
+            )
+        return sums
+
+    return vector(vector), emit
+
+
+@intrinsic
+def pair_sums(_: Any, vector: Any) -> Typed:
+    """Half as many float lanes, each the sum of two neighbours."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        picks = (list(range(first, vector.count, 2)) for first in (0, 1))
+        return builder.fadd(*(shuffle(builder, values[0], values[0], lanes) for lanes in picks))
+
+    return VectorType(vector.dtype, vector.count // 2)(vector), emit
 
 
 @intrinsic

@@ -74,6 +74,22 @@ class Counters(Struct):
 
 
 @struct
+class Find(Struct):
+    distance: float
+    id: int
+    start: int
+    length: int
+
+
+@struct
+class Finds(Struct):
+    """Every window that a thread has found which may be in the answer. Its owner leaves room."""
+
+    count: int
+    items: Find
+
+
+@struct
 class Refiner(Struct):
     """One thread's part in a search."""
 
@@ -94,8 +110,11 @@ class Refiner(Struct):
     next_flush: int
     series: Doubles
     scratch: Doubles
-    found: Doubles  # For windows: the distance of each that may be in the answer, by its start.
-    found_from: int
+    finds: Finds  # For a collector that has a spacing.
+    weight: (
+        float  # Distances are offered times this, so that queries of several lengths can share a collector.
+    )
+    leeway: float  # No distance above the threshold times this is within the threshold when weighted.
 
 
 def new_refiner(size: int, longest: int, channels: int) -> Refiner:
@@ -105,6 +124,7 @@ def new_refiner(size: int, longest: int, channels: int) -> Refiner:
     group.point(probe=probe, quantizer=quantizer)
     refiner = Refiner(probe=probe, quantizer=quantizer, group=group, poller=Poller(), counters=Counters())
     refiner.codec = codec_of(np.float64)
+    weigh(refiner, 1.0)
     lines = (_TICKET_BYTES + 2 * slot_items(*sizes)) // CACHE_LINE + 1
     pitch = (lines | 1) * CACHE_LINE  # Odd, to spread over the cache.
     refiner.allocate(  # `_hand_on` writes one past the free slots, and to a stage past the last.
@@ -116,13 +136,24 @@ def new_refiner(size: int, longest: int, channels: int) -> Refiner:
     return refiner
 
 
+def weigh(refiner: Refiner, weight: float) -> None:
+    # The weighted distance, the leeway (twice) and the threshold times that are each rounded by 2**-53.
+    refiner.weight, refiner.leeway = weight, 1.0 if weight == 1 else (1 + 2.0**-50) / weight
+
+
+@routine(forceinline=True)
+def threshold_of(refiner: Refiner) -> float:
+    """The collector's, for distances that are not yet weighted."""
+    return refiner.best.threshold * refiner.leeway
+
+
 @routine(apart=True)
 def admit(refiner: Refiner, values: int, length: int, moments: Doubles, row: int, start: int) -> None:
     """Take a candidate whose raw values are at an address. They must stay there until `finish`."""
-    probe, quantizer, threshold = refiner.probe, refiner.quantizer, refiner.best.threshold
+    probe, quantizer, threshold = refiner.probe, refiner.quantizer, threshold_of(refiner)
     if threshold < minimum(probe.focused * _REFOCUS, ENDLESS):
         finish(refiner)  # Those that wait are on the old scale.
-        threshold, refiner.admitted, refiner.next_flush = refiner.best.threshold, 0, _FIRST_FLUSH
+        threshold, refiner.admitted, refiner.next_flush = threshold_of(refiner), 0, _FIRST_FLUSH
         focus(quantizer, probe, threshold)
     channels, slot = probe.channels, refiner.free[refiner.free_count - 1]
     levels, ticket = pointer(slot, np.uint16), _ticket_at(slot - _TICKET_BYTES)
@@ -177,7 +208,7 @@ def _run_stages(refiner: Refiner, least: int) -> None:
             taken = offset(refiner.waiting, stage * _SLOTS + counts[stage])
             for lane in range(LANES):
                 group.sources[lane] = taken[lane] if lane < count else refiner.idle_slot
-            limit, alive = lane_limit(refiner.quantizer, probe, refiner.best.threshold), (1 << count) - 1
+            limit, alive = lane_limit(refiner.quantizer, probe, threshold_of(refiner)), (1 << count) - 1
             if stage:
                 alive = warp_lanes(group, first, stop, limit, alive, refiner.poller)
             else:
@@ -213,7 +244,7 @@ def _confirm(refiner: Refiner, wanted: int) -> None:
     estimates = offset(refiner.group.cells, refiner.probe.size * LANES)  # The last cell of the matrix.
     costs = load(estimates, 0, LANES)
     while True:
-        wanted &= at_most(costs, lane_limit(refiner.quantizer, refiner.probe, refiner.best.threshold))
+        wanted &= at_most(costs, lane_limit(refiner.quantizer, refiner.probe, threshold_of(refiner)))
         if not wanted:
             return
         lane, nearer = 0, wanted
@@ -226,13 +257,29 @@ def _confirm(refiner: Refiner, wanted: int) -> None:
 
 @routine(apart=True)
 def _measure(refiner: Refiner, slot: int) -> None:
-    """Offer a candidate at its exact distance."""
-    ticket, probe, best = _ticket_at(slot - _TICKET_BYTES), refiner.probe, refiner.best
-    series, length, scratch, poller = refiner.series, ticket.length, refiner.scratch, refiner.poller
+    ticket = _ticket_at(slot - _TICKET_BYTES)
+    distance = exact_distance(refiner, ticket.values, ticket.length, threshold_of(refiner))
+    report(refiner, distance, ticket.row, ticket.start)
+
+
+@routine(apart=True)
+def exact_distance(refiner: Refiner, values: int, length: int, limit: float) -> float:
+    """That of the raw values at an address, or perhaps infinity if it is over `limit`."""
+    probe, series, scratch, poller = refiner.probe, refiner.series, refiner.scratch, refiner.poller
     size, channels, band = probe.size, probe.channels, (probe.radius, probe.share, probe.slope)
-    decode(refiner.codec, ticket.values, length * channels, series)
+    decode(refiner.codec, values, length * channels, series)
     normalize_in_place(series, length, channels, probe.mode, probe.tails)
-    distance = exact_dtw(probe.query, size, series, length, channels, band, best.threshold, scratch, poller)
     spend(poller, 32 * (size + length) * channels)
-    if offer(best, distance, ticket.row, ticket.start) and best.spacing:
-        refiner.found[ticket.start - refiner.found_from] = distance
+    return exact_dtw(probe.query, size, series, length, channels, band, limit, scratch, poller)
+
+
+@routine(forceinline=True)
+def report(refiner: Refiner, distance: float, row: int, start: int) -> bool:
+    """Offer a candidate at its exact distance, and say whether it can still be in the answer."""
+    distance *= refiner.weight
+    wanted = offer(refiner.best, distance, row, start)
+    if wanted and refiner.best.spacing:
+        find = refiner.finds.items[refiner.finds.count]
+        find.distance, find.id, find.start, find.length = distance, row, start, refiner.probe.size
+        refiner.finds.count += 1
+    return wanted

@@ -1,7 +1,8 @@
 """A survey: the moments and segment means of every window of a stretch. It depends on no query.
 
-Running sums give them in constant time, a block of windows at once. The sums lose precision where a window
-barely moves compared with the rest of its block, so such a window is not *trusted*.
+Running sums give them in constant time, a block of windows at once, and the same sums serve windows of
+any length. They lose precision where a window barely moves compared with the rest of its block, so such
+a window is not *trusted*.
 """
 
 import math
@@ -15,7 +16,7 @@ from tsdb.kernels.compiler.jit import kernel, routine
 from tsdb.kernels.compiler.memory import (
     Callback,
     Doubles,
-    Ints,
+    Shorts,
     Singles,
     Struct,
     contiguous,
@@ -23,41 +24,54 @@ from tsdb.kernels.compiler.memory import (
     struct,
     struct_at,
 )
-from tsdb.kernels.compiler.vectors import at_most, convert, load, maximum, minimum, splat, square_root, store
+from tsdb.kernels.compiler.vectors import (
+    Vector,
+    at_most,
+    convert,
+    lane,
+    lane_max,
+    lane_min,
+    load,
+    maximum,
+    minimum,
+    running_sums,
+    splat,
+    square_root,
+    store,
+)
 from tsdb.kernels.dtw.probe import STEP
 from tsdb.kernels.normalize import LEAST_DEVIATION, NONE, SHARED
 
 EVERY_LANE = (1 << STEP) - 1
-SEGMENTS = 64  # The most that a window has.
+COARSE_SEGMENTS = 8
+FINE_SEGMENTS = 64  # The most that a window has.
 TRUST = 1e-3  # The least deviation, as a share of the block's reach, for which running sums will do.
-_LEAST_BLOCK = 1024
+_LEAST_BLOCK = 2048
+_HALF_STEP = STEP // 2
 
 
 @struct
 class Survey(Struct):
-    size: int
+    size: int  # Of its longest windows.
     channels: int
     mode: int
-    segments: int
-    width: int  # Of a segment.
     block: int  # How many windows share running sums.
     values: Doubles  # The stretch.
     windows: int
-    kept: int  # Whether every block is here. If not, there is room for one, and a scan fills it as it goes.
 
     # A *plane* is one channel of one block. Each has an item in these:
     origins: Doubles  # The middle of its values.
-    reaches: Doubles  # Their greatest distance from that.
+    reaches: Doubles  # At least their greatest distance from that.
     # And `pitch` items in these. The first three are measured from the origin, in reaches.
     pitch: int
     points: Singles
-    segment_means: Singles  # Of the `width` points from each on.
-    means: Doubles  # This and the rest are of the window that starts at each point, unless the mode is NONE.
-    deviations: Doubles
-    gains: Singles  # point * gain + shift is normalised.
+    coarse_means: Singles  # Of the segment that starts at each point.
+    fine_means: Singles
+    gains: Singles  # point * gain + shift normalises the window that starts there, unless the mode is NONE.
     shifts: Singles
-    trusted: Ints  # For each block, a word for every STEP windows with a bit for each.
-    sums: Doubles  # Scratch.
+    trusted: Shorts  # For each block, a word for every STEP windows with a bit for each.
+    # For the planes of the latest block only:
+    sums: Doubles  # Item STEP + i is the sum of the points up to i.
     squares: Doubles
 
 
@@ -67,33 +81,24 @@ survey_at, _poller_at = struct_at(Survey), struct_at(Poller)
 def new_survey(size: int, channels: int, mode: int, windows: int = 1) -> Survey:
     """Room for the blocks of so many windows."""
     block = max(_LEAST_BLOCK, 2 * size // STEP * STEP)
-    pitch = block + size + 2 * STEP  # The last vectors overhang.
-    width = max(math.ceil(size / SEGMENTS), min(math.ceil(size / 32), 8))
-    survey = Survey(size=size, channels=channels, mode=mode, width=width, block=block, pitch=pitch)
-    survey.segments, blocks = size // width, math.ceil(windows / block)
+    pitch = block + (size // STEP + 4) * STEP  # The last vectors overhang.
+    survey = Survey(size=size, channels=channels, mode=mode, block=block, pitch=pitch)
+    blocks = math.ceil(windows / block)
     planes, items = blocks * channels, blocks * channels * pitch
     survey.allocate(
-        origins=planes, reaches=planes, points=items, segment_means=items, means=items, deviations=items,
-        gains=items, shifts=items, trusted=blocks * block // STEP, sums=pitch, squares=pitch,
+        origins=planes, reaches=planes, points=items, coarse_means=items, fine_means=items, gains=items,
+        shifts=items, trusted=blocks * block // STEP, sums=channels * pitch, squares=channels * pitch,
     )  # fmt: skip
     return survey
 
 
-def cover(survey: Survey, stretch: NDArray[Any]) -> Survey:
-    """Point a survey at a (length, channels) stretch."""
-    if len(stretch) < survey.size or stretch.shape[1] != survey.channels:
-        raise ValueError(f"a stretch of {stretch.shape} has no window of {survey.size, survey.channels}")
-    survey.values, survey.windows = (
-        contiguous(stretch),
-        len(stretch) - survey.size + 1,
-    )
-    return survey
-
-
 def kept_survey(stretch: NDArray[Any], size: int, mode: int, poll: Callback) -> Survey:
-    """All of a stretch's survey, which any number of queries and threads can scan."""
-    survey = cover(new_survey(size, stretch.shape[1], mode, max(len(stretch) - size + 1, 1)), stretch)
-    survey.kept, poller = True, Poller(poll=poll)
+    """That of a whole (length, channels) stretch, which any number of queries and threads can scan."""
+    if len(stretch) < size:
+        raise ValueError(f"a stretch of {len(stretch)} points has no window of {size}")
+    windows, poller = len(stretch) - size + 1, Poller(poll=poll)
+    survey = new_survey(size, stretch.shape[1], mode, windows)
+    survey.values, survey.windows = contiguous(stretch), windows
     _survey_all(survey.address, poller.address)
     return survey
 
@@ -102,87 +107,143 @@ def kept_survey(stretch: NDArray[Any], size: int, mode: int, poll: Callback) -> 
 def _survey_all(survey_address: int, poller: int) -> None:
     survey = survey_at(survey_address)
     for first in range(0, survey.windows, survey.block):
-        survey_block(survey, first, first // survey.block)
-        spend(_poller_at(poller), 16 * survey.pitch * survey.channels)
+        count, place = minimum(survey.block, survey.windows - first), first // survey.block
+        sum_block(survey, first, count + survey.size - 1, place)
+        frame_windows(survey, survey.size, count, place)
+        spend(_poller_at(poller), 4 * survey.pitch * survey.channels)
 
 
 @routine(forceinline=True)
-def sums_error(survey: Survey) -> float:
-    """The most that a trusted window's mean and deviation are off by, as a share of that deviation.
+def coarse_width(size: int) -> int:
+    return maximum(size // COARSE_SEGMENTS, 1)
+
+
+@routine(forceinline=True)
+def fine_width(size: int) -> int:
+    """That of 32 segments, or of more if those would be wider than 8."""
+    return maximum((size + FINE_SEGMENTS - 1) // FINE_SEGMENTS, minimum((size + 31) // 32, 8))
+
+
+@routine(forceinline=True)
+def variance_error(survey: Survey, size: int) -> float:
+    """The most that a window's mean or variance is off by, in reaches.
 
     A running sum is at most `pitch` and is rounded `pitch` times, so it is off by pitch² * 2**-53. Divided
-    by `size`, that is the error of a mean or a mean square. A variance has three such (8 are allowed), and
-    is at least TRUST².
+    by `size`, that is the error of a mean or a mean square. A variance has three such, and 8 are allowed.
     """
-    return 8 * 2.0**-53 * survey.pitch * survey.pitch / survey.size / TRUST**2
+    return 8 * 2.0**-53 * survey.pitch * survey.pitch / size
+
+
+@routine(forceinline=True)
+def copy_plane(values: Doubles, channels: int, length: int, target: Doubles) -> None:
+    """Take one channel from among the others, and repeat its last value to the end of a vector."""
+    if channels == 1:  # Compiled apart, as whole vectors.
+        for at in range(length):
+            target[at] = values[at]
+    else:
+        for at in range(length):
+            target[at] = values[at * channels]
+    store(target, length, splat(target[length - 1], STEP))
 
 
 @routine(apart=True)
-def survey_block(survey: Survey, first: int, place: int) -> None:
-    """Survey the block that starts at window `first`, into the room for block number `place`."""
-    count, channels = minimum(survey.block, survey.windows - first), survey.channels
+def sum_block(survey: Survey, first: int, length: int, place: int) -> None:
+    """Sum `length` points from `first` on, as the block in the room of number `place`."""
+    channels, pitch, largest = survey.channels, survey.pitch, LEAST_DEVIATION
+    origins, reaches = offset(survey.origins, place * channels), offset(survey.reaches, place * channels)
     for channel in range(channels):
-        _sum_plane(
-            survey, offset(survey.values, first * channels + channel), count, place * channels + channel
+        plane = offset(survey.squares, channel * pitch + STEP)  # Each value gives way to its running sum.
+        copy_plane(offset(survey.values, first * channels + channel), channels, length, plane)
+        lows = highs = load(plane, 0, STEP)
+        for at in range(STEP, length, STEP):
+            lows, highs = minimum(lows, load(plane, at, STEP)), maximum(highs, load(plane, at, STEP))
+        low, high = lane_min(lows), lane_max(highs)
+        origin = origins[channel] = low + (high - low) / 2
+        reaches[channel] = maximum(maximum(high - origin, origin - low), LEAST_DEVIATION)
+        largest = maximum(largest, reaches[channel])
+
+    for channel in range(channels):
+        if survey.mode == SHARED:  # So that the channels' variances can be added.
+            reaches[channel] = largest
+        points = offset(survey.points, (place * channels + channel) * pitch)
+        sums, squares = (
+            offset(survey.sums, channel * pitch + STEP),
+            offset(survey.squares, channel * pitch + STEP),
         )
-    if survey.mode != NONE:
-        _set_gains(survey, count, place)
+        origin, shrink = origins[channel], 1.0 / reaches[channel]
+        total = square = splat(0.0, _HALF_STEP)
+        for at in range(0, length, _HALF_STEP):
+            point = (load(squares, at, _HALF_STEP) - origin) * shrink
+            store(points, at, convert(point, np.float32))
+            added, added_squares = running_sums(point), running_sums(point * point)
+            store(sums, at, total + added)
+            store(squares, at, square + added_squares)
+            total += lane(added, _HALF_STEP - 1)
+            square += lane(added_squares, _HALF_STEP - 1)
 
 
 @routine(forceinline=True)
-def _sum_plane(survey: Survey, values: Doubles, count: int, plane: int) -> None:
-    size, width, channels, sums, squares = (
-        survey.size,
-        survey.width,
-        survey.channels,
-        survey.sums,
-        survey.squares,
-    )
-    length, start = count + size - 1, plane * survey.pitch
-    low = high = values[0]
-    for at in range(length):
-        low, high = minimum(low, values[at * channels]), maximum(high, values[at * channels])
-    origin = survey.origins[plane] = low + (high - low) / 2
-    reach = survey.reaches[plane] = maximum(maximum(high - origin, origin - low), LEAST_DEVIATION)
-
-    points, shrink = offset(survey.points, start), 1.0 / reach
-    total = square = 0.0
-    for at in range(length):
-        point = points[at] = (values[at * channels] - origin) * shrink
-        total += point
-        square += point * point
-        sums[at + 1], squares[at + 1] = total, square
-    for at in range(0, length + 1 - width, STEP):
-        mean = (load(sums, at + width, STEP) - load(sums, at, STEP)) * (1.0 / width)
-        store(survey.segment_means, start + at, convert(mean, np.float32))
-    for at in range(0, count if survey.mode != NONE else 0, STEP):
-        mean = (load(sums, at + size, STEP) - load(sums, at, STEP)) * (1.0 / size)
-        variance = (load(squares, at + size, STEP) - load(squares, at, STEP)) * (1.0 / size) - mean * mean
-        store(survey.means, start + at, mean)
-        store(survey.deviations, start + at, square_root(maximum(variance, 0.0)) * reach)
+def _means(sums: Doubles, at: int, width: int) -> Vector:
+    """Of the `width` points from each of STEP on."""
+    return (load(sums, at + STEP - 1 + width, STEP) - load(sums, at + STEP - 1, STEP)) * (1.0 / width)
 
 
 @routine(forceinline=True)
-def _set_gains(survey: Survey, count: int, place: int) -> None:
-    channels, pitch, deviations, largest = survey.channels, survey.pitch, survey.deviations, 0.0
-    first, stop = place * channels, (place + 1) * channels
-    for plane in range(first, stop):
-        largest = maximum(largest, survey.reaches[plane])
-    for window in range(0, count, STEP):
-        pooled, trusted = splat(0.0, STEP), EVERY_LANE
-        if survey.mode == SHARED:  # Channels share the root mean square of their deviations.
-            for plane in range(first, stop):
-                share = load(deviations, plane * pitch + window, STEP) / largest
-                pooled += share * share
-            pooled = square_root(pooled / channels) * largest
-        for plane in range(first, stop):
-            at = plane * pitch + window
-            deviation = maximum(
-                pooled if survey.mode == SHARED else load(deviations, at, STEP), LEAST_DEVIATION
-            )
-            gain = survey.reaches[plane] / deviation
-            store(deviations, at, deviation)
-            store(survey.gains, at, convert(gain, np.float32))
-            store(survey.shifts, at, convert(0.0 - load(survey.means, at, STEP) * gain, np.float32))
-            trusted &= at_most(gain, 1 / TRUST)
-        survey.trusted[(place * survey.block + window) // STEP] = trusted
+def moments_at(sums: Doubles, squares: Doubles, at: int, size: int) -> tuple[Vector, Vector]:
+    """The means and variances, in reaches, of STEP windows of the latest block."""
+    mean = _means(sums, at, size)
+    return mean, _means(squares, at, size) - mean * mean
+
+
+@routine(apart=True)
+def frame_windows(survey: Survey, size: int, count: int, place: int) -> None:
+    """Work out the rest for the first `count` windows of `size` points in the latest block."""
+    channels, pitch, mode = survey.channels, survey.pitch, survey.mode
+    first = place * channels * pitch
+    coarse, fine = coarse_width(size), fine_width(size)
+    for channel in range(channels):
+        sums, start = offset(survey.sums, channel * pitch), first + channel * pitch
+        coarse_means, fine_means = offset(survey.coarse_means, start), offset(survey.fine_means, start)
+        for at in range(0, count + size - fine, STEP):
+            store(fine_means, at, convert(_means(sums, at, fine), np.float32))
+        for at in range(0, count + size - coarse, STEP):
+            store(coarse_means, at, convert(_means(sums, at, coarse), np.float32))
+    if mode == NONE:
+        return
+
+    trusted = offset(survey.trusted, place * survey.block // STEP)
+    together = channels if mode == SHARED else 1  # They share the root mean square of their deviations.
+    for channel in range(0, channels, together):
+        sums, squares = offset(survey.sums, channel * pitch), offset(survey.squares, channel * pitch)
+        gains, shifts = (
+            offset(survey.gains, first + channel * pitch),
+            offset(survey.shifts, first + channel * pitch),
+        )
+        # Below LEAST_DEVIATION, `measure` gives something other than the deviation.
+        credible = (
+            EVERY_LANE if survey.reaches[place * channels + channel] * TRUST > 2 * LEAST_DEVIATION else 0
+        )
+        if together == 1:  # Compiled apart, without the loops over channels.
+            _set_gains(sums, squares, gains, shifts, trusted, 1, pitch, size, count, credible, channel == 0)
+        else:
+            _set_gains(sums, squares, gains, shifts, trusted, together, pitch, size, count, credible, True)
+
+
+@routine(forceinline=True)
+def _set_gains(
+    sums: Doubles, squares: Doubles, gains: Singles, shifts: Singles, trusted: Shorts,
+    planes: int, pitch: int, size: int, count: int, credible: int, is_first: bool,
+) -> None:  # fmt: skip
+    for at in range(0, count, STEP):
+        mean, variance = moments_at(sums, squares, at, size)
+        for plane in range(1, planes):
+            variance += moments_at(sums, squares, plane * pitch + at, size)[1]
+        pooled = maximum(convert(variance * (1.0 / planes), np.float32), (TRUST / 2) ** 2)
+        gain = splat(np.float32(1), STEP) / square_root(pooled)
+        for plane in range(planes):
+            if plane:
+                mean = _means(sums, plane * pitch + at, size)
+            store(gains, plane * pitch + at, gain)
+            store(shifts, plane * pitch + at, 0.0 - convert(mean, np.float32) * gain)
+        lanes = at_most(gain, 1 / TRUST) & credible
+        trusted[at // STEP] = lanes if is_first else lanes & trusted[at // STEP]

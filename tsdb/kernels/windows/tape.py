@@ -7,11 +7,13 @@ from typing import Any
 
 from tsdb.kernels.codec import Codec, decode
 from tsdb.kernels.compiler.jit import kernel, routine
-from tsdb.kernels.compiler.memory import Doubles, Ints, Struct, offset, prefetch, struct, struct_at
-from tsdb.kernels.compiler.vectors import minimum
+from tsdb.kernels.compiler.memory import Doubles, Ints, Shorts, Struct, offset, prefetch, struct, struct_at
+from tsdb.kernels.compiler.vectors import maximum, minimum
 
 _AHEAD = 4  # Extents. Each is too short, or too far from the last, for the processor to see it coming.
 _AHEAD_BYTES = 1024
+_WORD = 16
+_EVERY_BIT = (1 << _WORD) - 1
 
 
 @struct
@@ -27,6 +29,7 @@ class Tape(Struct):
     extents: int  # Each is consecutive values in memory.
     extent_edges: Ints
     addresses: Ints
+    skips: Ints  # The points at each address that come before it.
     codecs: Ints  # The address of each one's codec.
 
 
@@ -54,7 +57,9 @@ def play(tape: Tape, first: int, stop: int, target: Doubles) -> None:
     while position < stop:
         prefetch(tape.addresses[minimum(extent + _AHEAD, tape.extents - 1)], _AHEAD_BYTES)
         codec, end = _codec_at(tape.codecs[extent]), minimum(edges[extent + 1], stop)
-        source = tape.addresses[extent] + (position - edges[extent]) * channels * codec.size
+        source = (
+            tape.addresses[extent] + (tape.skips[extent] + position - edges[extent]) * channels * codec.size
+        )
         decode(codec, source, (end - position) * channels, offset(target, (position - first) * channels))
         extent, position = extent + 1, end
 
@@ -63,3 +68,27 @@ def play(tape: Tape, first: int, stop: int, target: Doubles) -> None:
 def play_into(tape: int, first: int, target: Any) -> None:
     """Fill a (points, channels) array."""
     play(tape_at(tape), first, first + len(target), offset(target, 0))
+
+
+@routine(apart=True)
+def mark_windows(tape: Tape, first: int, count: int, size: int, step_bits: int, marks: Shorts) -> bool:
+    """Of `count` windows from `first` on, 2**step_bits apart, set a bit for each that lies within one span.
+
+    Returns whether any does.
+    """
+    edges, marked = tape.span_edges, False
+    for word in range((count + _WORD - 1) // _WORD):
+        marks[word] = 0
+    for span in range(part_at(edges, tape.spans, first), tape.spans):
+        low = maximum(-((first - edges[span]) >> step_bits), 0)
+        if low >= count:
+            break
+        high = minimum(((edges[span + 1] - size - first) >> step_bits) + 1, count)
+        if low < high:
+            marked, low_word, high_word = True, low // _WORD, (high - 1) // _WORD
+            before = marks[low_word]
+            for word in range(low_word, high_word + 1):
+                marks[word] = _EVERY_BIT
+            marks[high_word] >>= _WORD - 1 - (high - 1) % _WORD
+            marks[low_word] = before | (marks[low_word] & (_EVERY_BIT << low % _WORD))
+    return marked

@@ -15,6 +15,7 @@ from tsdb.store.parts.listing import Listing
 from tsdb.store.values import KeyRange, ValueName, checksum
 
 CHUNK_BYTES = (64 << 10) - 16  # With LMDB's header, whole pages of any size up to 64 KB.
+_CHUNKS_BETWEEN_POLLS = 64
 
 
 class Recordings:
@@ -25,34 +26,44 @@ class Recordings:
         self.chunk_bytes = self.chunk_length * self._settings.step_bytes
 
     def read(self, row: int, start: int, stop: int) -> Series:
-        step_bytes = self._settings.step_bytes
         result = np.empty((max(stop - start, 0), self._settings.channels), self._settings.dtype)
+        target, step_bytes, held = result.ctypes.data, self._settings.step_bytes, list[Any]()
+        for address, skipped, points in self.extents(row, start, stop, held):
+            ctypes.memmove(target, address + skipped * step_bytes, points * step_bytes)
+            target += points * step_bytes
+        return result
+
+    def extents(self, row: int, start: int, stop: int, held: list[Any]) -> list[tuple[int, int, int]]:
+        """Where some points lie: each chunk or piece's address, the points to skip in it, and those to take.
+
+        What keeps the addresses good is added to `held`.
+        """
         entries: list[Any] = self._db.execute(
             f"SELECT start, key, checksum, tail FROM {self._table} "
             "WHERE id = ? AND start >= ? AND start < ? ORDER BY start",
             (row, self._boundary(row, start), stop),
         ).fetchall()
-        target, reached = result.ctypes.data, start
-
-        def copy(first: int, source: Any, length: int) -> None:
-            nonlocal reached
-            if first <= reached < (end := min(first + length, stop)):
-                skipped, size = (reached - first) * step_bytes, (end - reached) * step_bytes
-                origin = source + skipped if isinstance(source, int) else source[skipped:]
-                ctypes.memmove(target + (reached - start) * step_bytes, origin, size)
-                reached = end
-
         pieces = [(first, tail, expected) for first, key, expected, tail in entries if key is None]
         self._listing.verify(pieces, f"row {row} from position {{}}")
         pin: Any = self._store.values.pin() if len(pieces) < len(entries) else None
-        for first, key, expected, tail in entries:
+        held += pin, pieces
+        found, reached = [], start
+        for number, (first, key, expected, tail) in enumerate(entries, 1):
             if key is None:
-                copy(first, tail, len(tail) // step_bytes)
+                address, length = (
+                    np.frombuffer(tail, np.uint8).ctypes.data,
+                    len(tail) // self._settings.step_bytes,
+                )
             else:
-                copy(first, pin.address(key, self.chunk_bytes, expected), self.chunk_length)
+                address, length = pin.address(key, self.chunk_bytes, expected), self.chunk_length
+            if first <= reached < (end := min(first + length, stop)):
+                found.append((address, reached - first, end - reached))
+                reached = end
+            if not number % _CHUNKS_BETWEEN_POLLS:
+                self._store.runner.poll()
         if reached < stop:
             raise self._listing.damaged(f"row {row} lacks its values from position {reached}")
-        return result
+        return found
 
     def stored_length(self, row: int) -> int:
         sql = f"SELECT total(iif(key IS NULL, length(tail), ?)) FROM {self._table} WHERE id = ?"
