@@ -13,14 +13,14 @@ from tsdb.bands import Band
 from tsdb.kernels.compiler.memory import address_of
 from tsdb.kernels.dtw.collector import Collector, new_collector
 from tsdb.kernels.dtw.probe import STEP
-from tsdb.kernels.dtw.refine import Finds, weigh
+from tsdb.kernels.dtw.refine import Find, Finds, weigh
 from tsdb.kernels.windows.gate import Gate
 from tsdb.kernels.windows.scan import new_scanner
 from tsdb.kernels.windows.scout import Scout, new_scout, scout_tasks
 from tsdb.kernels.windows.survey import new_survey
 from tsdb.kernels.windows.sweep import SPARE_FINDS, Sweeper, Tasks, aim_sweeper, sweep
 from tsdb.kernels.windows.tape import Tape
-from tsdb.search.greedy import MATCH, joined
+from tsdb.search.greedy import joined
 from tsdb.search.threads import Brake, prepare, run_together, sum_counters
 from tsdb.search.workspace import KEPT_VALUES
 from tsdb.store.collection import Collection, Ids
@@ -56,7 +56,9 @@ class _Hand:
         survey.values = np.empty((self.most_windows + survey.size + STEP) * channels)
         self.scanners = [new_scanner(length, channels) for length in lengths]
         # Only as much of this is touched as is found.
-        self._found = np.empty((SPARE_FINDS + self.most_windows * len(lengths), len(MATCH)), np.int64)
+        self._found = np.empty(
+            (SPARE_FINDS + self.most_windows * len(lengths), len(Find.kind.fields)), np.int64
+        )
         self.sweeper = Sweeper(
             lengths=len(lengths), scanners=np.array([scanner.address for scanner in self.scanners]),
             survey=survey, marks=np.zeros(survey.block // STEP, np.uint16), finds=Finds(items=self._found),

@@ -83,7 +83,9 @@ class Extents:
                 table[0, chosen] = locate(spans.take(chosen))
         if (recorded := spans.places == RECORDING).any():
             ranges = zip(*(column[recorded].tolist() for column in (spans.ids, spans.starts, spans.stops)))
-            parts = [collection.recordings.extents(*part, self._held) for part in ranges]
+            parts = [
+                collection.recordings.extents(row, start, stop, self._held) for row, start, stop in ranges
+            ]
             counts = np.ones(len(recorded), np.int64)
             counts[recorded] = list(map(len, parts))
             table = table.repeat(counts, axis=1)
