@@ -71,4 +71,3 @@ if __name__ == "__main__":
     if (target := FOLDER / f"{FORMAT}.tsdb").exists():
         raise SystemExit(f"{target} exists, and the database of a format never changes")
     write(target)
-    Path(f"{target}-lmdb-lock").unlink(missing_ok=True)

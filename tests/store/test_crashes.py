@@ -14,14 +14,15 @@ import pytest
 import tsdb
 from tests.store.helpers import build, contents, in_child, numbered, problems, walks
 from tools import kills, workload
+from tsdb.store.sidecar.file import Sidecar
 
 pytestmark = pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
 
 # The protocol's steps end as these return: a change made but not committed in LMDB (`put`, `note`,
 # `delete`), committed but the file not trimmed, trimmed, offered, SQLite committed, and the swap of files.
-START, TRIMMED = "Sidecar.create.<locals>.start", "Environment._transact"
+START, TRIMMED = "Sidecar.create", "Environment._transact"
 PUT, NOTE, DELETE = "Sidecar._put.<locals>.put", "Sidecar.offer.<locals>.note", "Sidecar.free.<locals>.delete"
-COMMIT = {"_Table.Sync", "Store.transaction_ended"}
+COMMIT = {"_Table.Sync", "Store.transaction_ended", "Store.committed"}
 SWAP = {START, "SidecarValues._copy", "Environment.replace_with", "SidecarValues.shrink"}
 STEPS_OF = {
     "load": {PUT, NOTE, TRIMMED, *COMMIT},
@@ -111,11 +112,12 @@ def test_a_kill_in_the_first_transaction_wastes_nothing(path):
         assert con.execute("SELECT first_key FROM tsdb_store").fetchall() == [(1,)]
 
 
-def test_a_commit_that_recovery_brings_back_still_has_its_pages(path):
+def test_a_commit_that_recovery_brings_back_still_has_its_pages(path, monkeypatch):
     """Live connections do not see a commit whose writer died syncing the log, yet recovery finds it."""
     build(path, walks(600))
     before = path.read_bytes()
-    with closing(tsdb.connect(path)) as con, con:
+    with monkeypatch.context() as patch, closing(tsdb.connect(path)) as con, con:
+        patch.setattr(Sidecar, "confirm", lambda *_: None)
         con.insert("t", walks(600, seed=1))
     after = path.read_bytes()
     path.write_bytes(before)
@@ -136,9 +138,10 @@ def test_the_file_is_never_shorter_than_lmdb_believes(path):
         for _ in range(4):  # Gives it free pages for its own use.
             sidecar.offer(1)
 
-        def leave_the_last_pages_unwritten(transaction):
+        def leave_the_last_pages_unwritten(transaction, header):
             transaction.put(b"12345678", bytes(1 << 20))
             transaction.delete(b"12345678")
+            return header
 
         sidecar._commit(leave_the_last_pages_unwritten, 1 << 20)
     with closing(tsdb.connect(path)) as con:

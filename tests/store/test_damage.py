@@ -101,27 +101,6 @@ def test_a_commit_fails_if_its_pages_went_to_a_deleted_file(con, path):
     assert (contents(con), problems(con)) == (numbered(ROWS), [])
 
 
-@pytest.mark.parametrize("harm", [os.remove, lambda file: cut(file, 4096)], ids=["missing", "half made"])
-def test_a_sidecar_that_was_never_used_is_not_missed(path, harm):
-    build(path, ROWS[:3])
-    harm(sidecar_of(path))
-    with closing(tsdb.connect(path)) as con:
-        assert (len(nearest(con)), problems(con)) == (3, [])
-        con.backup(path.with_name("copy.db"))
-        con.insert("t", ROWS[3:])
-        con.commit()
-        assert (contents(con), problems(con)) == (numbered(ROWS), [])
-
-
-def test_a_new_database_leaves_alone_what_was_committed_to_the_sidecar_it_finds(path):
-    build(path, ROWS)
-    moved = path.rename(path.with_name("moved.db"))
-    build(path, walks(600, seed=1))
-    sidecar_of(path).rename(sidecar_of(moved))
-    with closing(tsdb.connect(moved)) as con:
-        assert contents(con) == numbered(ROWS)
-
-
 def test_newer_formats_are_named(path):
     build(path, ROWS)
     with closing(lmdb.open(str(sidecar_of(path)), subdir=False)) as env, env.begin(write=True) as transaction:

@@ -6,7 +6,7 @@ from contextlib import closing
 import lmdb
 import pytest
 
-from tsdb.store.sidecar.lmdb_format import offsets_near
+from tsdb.store.sidecar.lmdb_format import audit, first_value, latest_commit, offsets_near
 
 KEY = struct.Struct(">Q")
 
@@ -30,9 +30,13 @@ def test_large_values_are_found_where_lmdb_finds_them_in_a_deep_tree(path, rng, 
         assert env.stat()["depth"] >= 3
 
         file, large = memoryview(path.read_bytes()), 0
+        commit = latest_commit(file)
         with env.begin() as transaction:
+            assert (commit.number, first_value(file, commit)) == (transaction.id(), b"header")
+            stored = [(KEY.pack(key), file[at : at + size]) for key, at, size in audit(file, commit)]
+            assert stored == list(transaction.cursor())
             for key in keys:
-                found = offsets_near(file, page_bytes, transaction.id(), key)
+                found = offsets_near(file, commit, key)
                 value = transaction.get(KEY.pack(key), b"")
                 assert (key in found) == (len(value) >= page_bytes // 2)
                 large += key in found
@@ -40,4 +44,15 @@ def test_large_values_are_found_where_lmdb_finds_them_in_a_deep_tree(path, rng, 
                     expected = transaction.get(KEY.pack(neighbour))
                     assert file[offset : offset + len(expected)] == expected
             assert large > 500
-            assert offsets_near(file, page_bytes, transaction.id() + 2, keys[0]) is None
+
+
+def test_a_commits_pages_are_left_alone_while_it_stands(path):
+    """Readers take no lock, so they rest on this. A page is written before the commit that it is for."""
+    with closing(lmdb.open(str(path), subdir=False, sync=False, lock=False, lib_version=0)) as env:
+        commits = []
+        for number in range(12):
+            with env.begin(write=True) as transaction:
+                transaction.put(KEY.pack(0), bytes([number]))
+            commits.append(latest_commit(file := memoryview(path.read_bytes())))
+            assert [commit.stands(file) for commit in commits[-3:]] == [False, True, True][-len(commits) :]
+            assert [first_value(file, commit)[0] for commit in commits[-3:]] == [*range(number + 1)][-3:]

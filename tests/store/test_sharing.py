@@ -194,15 +194,12 @@ def test_a_fork_in_a_transaction_is_refused_and_its_exit_harms_nothing(path):
 
 
 @needs_fork
-@pytest.mark.parametrize("lock_file", [False, True])
-def test_a_read_only_folder(lock_file):
+def test_a_read_only_folder():
     folder = Path(tempfile.mkdtemp())  # Another user could not enter pytest's own.
     try:
         build(path := folder / "test.db", ROWS)
         with closing(tsdb.connect(path)) as con:
             expected = con.knn("t", ROWS[:1], 3)[0].tolist(), problems(con)
-        if not lock_file:
-            (folder / "test.db-lmdb-lock").unlink()
         for file in *folder.iterdir(), folder:
             file.chmod(0o555)
 

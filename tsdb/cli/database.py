@@ -15,7 +15,6 @@ from tsdb.dbapi.internal import in_session
 from tsdb.errors import DataError, Error, ProgrammingError
 from tsdb.series import as_series, encode
 from tsdb.sqltext import BUILT_IN
-from tsdb.store.sidecar.environment import LOCK_SUFFIX
 from tsdb.store.sidecar.file import SUFFIX
 
 
@@ -23,7 +22,7 @@ from tsdb.store.sidecar.file import SUFFIX
 def opened(path: str, readonly: bool = False, create: bool = False) -> Iterator[tsdb.Connection]:
     if (readonly or not create) and path != ":memory:":
         Path(path).stat()
-    files = [] if path == ":memory:" else [Path(path + end) for end in (SUFFIX + LOCK_SUFFIX, SUFFIX, "")]
+    files = [] if path == ":memory:" else [Path(path + end) for end in (SUFFIX, "")]
     new = [file for file in files if not os.path.lexists(file)]
     with closing(tsdb.connect(path, readonly=readonly, autocommit=True)) as con:
         con.on_progress(bar.show)

@@ -9,6 +9,7 @@ from pathlib import Path
 import apsw
 
 from tsdb.errors import OperationalError
+from tsdb.store import filesystem
 
 _RETRY_SECONDS = 0.005
 
@@ -59,7 +60,8 @@ def _open(name: str, flags: int, timeout: float) -> apsw.Connection:
             db.pragma("schema_version")  # Fails now if the file cannot be read.
         else:
             _use_wal(db, timeout)
-        db.execute("PRAGMA synchronous = FULL; PRAGMA secure_delete = ON").fetchall()
+        filesystem.sync_fully(db)
+        db.pragma("secure_delete", True)
     except BaseException:
         db.close()
         raise

@@ -5,12 +5,13 @@ from typing import Any, TypeVar
 
 import apsw
 
-from tsdb.errors import OperationalError, ProgrammingError
+from tsdb.errors import DatabaseError, OperationalError, ProgrammingError
 from tsdb.sqltext import quote_name
 from tsdb.store import definition
 from tsdb.store.collection import Collection
 from tsdb.store.schema import Tables
 from tsdb.store.store import Store
+from tsdb.store.values import KeyRange
 from tsdb.store.versions import check_format
 
 Result = TypeVar("Result")
@@ -73,7 +74,7 @@ class Catalog:
     def create(
         self, name: str, settings: definition.Settings, columns: tuple[definition.Column, ...]
     ) -> Collection:
-        if not self.store.exists():
+        if not self.collections():
             self.store.create()
         text = definition.to_json(settings, columns)
         self.db.execute(
@@ -85,16 +86,31 @@ class Catalog:
     def rename(self, collection: Collection, name: str) -> None:
         self.db.execute("UPDATE main.tsdb_catalog SET name = ? WHERE key = ?", (name, collection.key))
 
-    def drop(self, collection: Collection) -> None:
+    def key_of(self, name: str) -> int | None:
+        """It asks nothing of the collection or its values, so that one can be dropped in any state."""
+        self.store.check_sound()
+        sql = "SELECT key FROM main.tsdb_catalog WHERE name = ?"
+        return self.db.execute(sql, (name,)).get if self.store.exists() else None
+
+    def drop(self, key: int) -> None:
         # A dropped table hears nothing of the commit, nor of a savepoint that brings it back.
         self.store.prepare_commit()
         self.store.generation += 1
         self.store.savepoint_opened()
-        self.store.values.discard(collection.key_ranges())
-        self.db.execute("DELETE FROM main.tsdb_catalog WHERE key = ?", (collection.key,))
-        for table in collection.tables.all:
+        self.store.values.discard(self._key_ranges(key))
+        self.db.execute("DELETE FROM main.tsdb_catalog WHERE key = ?", (key,))
+        for table in Tables(key).all:
             self.db.execute(f"DROP TABLE IF EXISTS {table}")
-        self._collections.pop(collection.key, None)
+        self._collections.pop(key, None)
+
+    def _key_ranges(self, key: int) -> list[KeyRange]:
+        """None if the collection or its values are damaged: what it lists may then be another's."""
+        try:
+            return self.collection_by_key(key).key_ranges()
+        except OperationalError:
+            raise
+        except (DatabaseError, apsw.SQLError):
+            return []
 
     def statement(self, collection: Collection, write: Callable[..., Result], *arguments: Any) -> Result:
         """Make a call one write to a collection, all or nothing, as if it were an SQL statement."""

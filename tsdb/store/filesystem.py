@@ -1,12 +1,17 @@
 """What the store needs of the file system."""
 
+import ctypes
 import os
 from contextlib import suppress
 from typing import NamedTuple
 
+import apsw
+
 from tsdb.errors import OperationalError
 
 POSIX = os.name == "posix"
+if POSIX:
+    import fcntl
 
 
 class Access(NamedTuple):
@@ -28,8 +33,15 @@ def access_of(path: str) -> Access:
     return Access(status.st_mode & 0o666 | 0o600, status.st_uid, status.st_gid)
 
 
-def may_write(path: str) -> bool:
-    return os.access(path, os.W_OK, effective_ids=os.access in os.supports_effective_ids)
+def identity_of(status: os.stat_result) -> tuple[int, int]:
+    return status.st_dev, status.st_ino
+
+
+def ask(db: apsw.Connection, question: int) -> int:
+    """One of SQLite's file controls that answer with a number."""
+    answer = ctypes.c_int()
+    db.file_control("main", question, ctypes.addressof(answer))
+    return answer.value
 
 
 def touch(path: str, access: Access) -> None:
@@ -44,24 +56,35 @@ def touch(path: str, access: Access) -> None:
             os.chown(path, access.user if os.geteuid() == 0 else -1, access.group)
 
 
-def allocate(path: str, size: int) -> None:
-    """Give a file real blocks. Writing to a hole through a map is a signal when the disk is full."""
-    if hasattr(os, "posix_fallocate"):
-        with open(path, "r+b") as file:
-            os.posix_fallocate(file.fileno(), 0, size)
-
-
 def remove(*paths: str) -> None:
     for path in paths:
         with suppress(FileNotFoundError):
             os.remove(path)
 
 
+def sync_fully(db: apsw.Connection) -> None:
+    """Have each commit flush the drive. On macOS, SQLite's plain sync does not."""
+    db.execute("PRAGMA fullfsync = ON; PRAGMA synchronous = FULL")
+
+
+def sync_file(path: str) -> None:
+    """Not for a file with POSIX locks, which closing it would drop."""
+    _sync(path, os.O_RDWR)
+
+
 def sync_folder(path: str) -> None:
     """Make a file's name durable, where the system lets a folder be opened."""
     if POSIX:
-        folder = os.open(os.path.dirname(path) or ".", os.O_DIRECTORY)
-        try:
-            os.fsync(folder)
-        finally:
-            os.close(folder)
+        _sync(os.path.dirname(path) or ".", os.O_DIRECTORY)
+
+
+def _sync(path: str, flags: int) -> None:
+    descriptor = os.open(path, flags)
+    try:
+        if POSIX and (flush_drive := getattr(fcntl, "F_FULLFSYNC", None)):
+            with suppress(OSError):  # Not every file system has it.
+                fcntl.fcntl(descriptor, flush_drive)
+                return
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)

@@ -56,6 +56,8 @@ class Store:
     def migrate(self) -> None:
         if 0 < self.version() < versions.FORMAT:
             self._migrated_at = self.db.data_version("main")
+            if self.db.execute("SELECT first_key = next_key FROM main.tsdb_store").get:
+                self.values.create()  # Format 1 put that off, if it had to.
             migration.migrate(self.db)
         self._is_current = self._migrated_at != self.db.data_version("main")
 
@@ -66,8 +68,10 @@ class Store:
                 self.atomically(lambda: None, lambda: None)
 
     def create(self) -> None:
-        self.db.execute(STORE_TABLES)
-        self.db.execute("INSERT INTO main.tsdb_store VALUES (?, x'', 0, 0)", (versions.FORMAT,))
+        """Make ready for a collection, in a database that has none."""
+        if not self.exists():
+            self.db.execute(STORE_TABLES)
+            self.db.execute("INSERT INTO main.tsdb_store VALUES (?, x'', 1, 1)", (versions.FORMAT,))
         self.values.create()
 
     def token(self) -> int:
@@ -134,6 +138,7 @@ class Store:
         return self._transaction
 
     def prepare_commit(self) -> None:
+        self.transaction().after_commit = None
         if self.transaction().has_written and self.exists():  # A rollback to a savepoint can undo `create`.
             self.values.prepare_commit()
 
@@ -144,6 +149,12 @@ class Store:
     def rolled_back_partly(self) -> None:
         self.generation += 1
         self.savepoint_opened()
+
+    def committed(self) -> None:
+        after_commit = self._transaction.after_commit
+        self.transaction_ended()
+        if after_commit:
+            after_commit()
 
     def transaction_ended(self) -> None:
         self._transaction = Transaction()

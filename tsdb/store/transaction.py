@@ -1,5 +1,6 @@
 """What the store keeps of SQLite's transactions."""
 
+from collections.abc import Callable
 from contextlib import AbstractContextManager, closing
 from dataclasses import dataclass
 from typing import Any
@@ -15,6 +16,7 @@ class Transaction:
     data_version: int = -1
     has_written: bool = False
     fresh_from: int | None = None  # No savepoint can return to a state that names keys from here on.
+    after_commit: Callable[[], None] | None = None
 
 
 def snapshot(db: apsw.Connection) -> AbstractContextManager[Any]:

@@ -125,12 +125,13 @@ class _Table:
         self._session.catalog.rename(self._current(), name)
 
     def Destroy(self) -> None:
-        collection = self._current()
-        if models := models_of(self._db, collection.key):
+        if (key := self._session.catalog.key_of(self._name)) is None:
+            return
+        if models := models_of(self._db, key):
             raise ProgrammingError(
                 f"collection {self._name!r} has models, to be dropped first: {', '.join(models)}"
             )
-        self._session.catalog.drop(collection)
+        self._session.catalog.drop(key)
 
     def Disconnect(self) -> None:
         pass
@@ -238,9 +239,10 @@ class _Table:
         self._store.prepare_commit()
 
     def Commit(self) -> None:
-        self._store.transaction_ended()
+        self._store.committed()
 
-    Rollback = Commit
+    def Rollback(self) -> None:
+        self._store.transaction_ended()
 
 
 def _checked_id(value: Any) -> int:

@@ -1,16 +1,23 @@
-"""The sidecar's first value, which ties it to its database."""
+"""The sidecar's first value, which ties it to its database, and its note of what that has committed."""
 
+import os
 import struct
-from typing import Any, NamedTuple
+from typing import Any, BinaryIO, NamedTuple
 
 from tsdb.errors import DatabaseError
 from tsdb.store.values import checksum
 from tsdb.store.versions import check_format
 
 _KEY = bytes(8)
-_FIELDS = struct.Struct("<8sI16sQQ")  # The magic and a `Header`. Then comes a checksum of them.
+_FIELDS = struct.Struct("<8sI16sQQ")  # The magic and a `Header`. Then come a checksum of them, and its marks.
 _CHECKSUM_BYTES = 8
 _MAGIC = b"tsdbpage"
+_MARK_BYTES, _MARKS = 4, 128
+
+# The note is written after SQLite's commit, when the write lock has gone, so it lies outside LMDB's tree:
+# in a sector of the first page that LMDB never uses. It may lag.
+_NOTE = struct.Struct("<QQ")  # A key, and the checksum of the UUID under it.
+_NOTE_AT = 1024
 
 
 class Header(NamedTuple):
@@ -18,14 +25,18 @@ class Header(NamedTuple):
     uuid: bytes
     next_key: int
     offered: int  # No SQLite commit that names a key from here on has been attempted.
+    marks: bytes = b""  # A random one for each of LMDB's latest commits, the newest first.
+
+    def descends_from(self, earlier: "Header", commits: int) -> bool:
+        mark = self.marks[commits * _MARK_BYTES :][:_MARK_BYTES]
+        return commits > 0 and bool(mark) and earlier.marks.startswith(mark)
 
 
-def read_header(transaction: Any, path: str) -> Header:
-    stored = bytes(transaction.get(_KEY, b"")[: _FIELDS.size + _CHECKSUM_BYTES])
+def read_header(stored: bytes, path: str) -> Header:
     if len(stored) < _FIELDS.size or not stored.startswith(_MAGIC):
         raise damaged(path, "it has no tsdb header")
     _, *fields = _FIELDS.unpack_from(stored)
-    header = Header(*fields)
+    header = Header(*fields)._replace(marks=stored[_FIELDS.size + _CHECKSUM_BYTES :])
     check_format(path, header.format)
     if stored != _packed(header):
         raise damaged(path, "its header fails its checksum")
@@ -33,7 +44,19 @@ def read_header(transaction: Any, path: str) -> Header:
 
 
 def write_header(transaction: Any, header: Header) -> None:
-    transaction.put(_KEY, _packed(header))
+    marks = os.urandom(_MARK_BYTES) + header.marks[: (_MARKS - 1) * _MARK_BYTES]
+    transaction.put(_KEY, _packed(header._replace(marks=marks)))
+
+
+def read_confirmed(file: memoryview, header: Header) -> int:
+    """A database has durably committed the keys below this. 0 if there is no note."""
+    key, expected = _NOTE.unpack_from(file, _NOTE_AT)
+    return int(key) if expected == checksum(key, header.uuid) else 0
+
+
+def write_confirmed(file: BinaryIO, uuid: bytes, key: int) -> None:
+    file.seek(_NOTE_AT)
+    file.write(_NOTE.pack(key, checksum(key, uuid)))
 
 
 def damaged(path: str, how: str) -> DatabaseError:
@@ -41,5 +64,5 @@ def damaged(path: str, how: str) -> DatabaseError:
 
 
 def _packed(header: Header) -> bytes:
-    fields = _FIELDS.pack(_MAGIC, *header)
-    return fields + checksum(0, fields).to_bytes(_CHECKSUM_BYTES, "little")
+    fields = _FIELDS.pack(_MAGIC, header.format, header.uuid, header.next_key, header.offered)
+    return fields + checksum(0, fields).to_bytes(_CHECKSUM_BYTES, "little") + header.marks

@@ -1,12 +1,13 @@
 """The sidecar as a `ValueStore`: the commit protocol of docs/storage.md, which keeps two files as one."""
 
-import ctypes
 import os
+import secrets
 import shutil
 import tempfile
 import weakref
+from bisect import bisect_left
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import closing, contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any, NamedTuple
 from uuid import uuid4
 
@@ -15,7 +16,7 @@ import apsw
 from tsdb.errors import DatabaseError, OperationalError
 from tsdb.store import filesystem
 from tsdb.store.sidecar import reclaim
-from tsdb.store.sidecar.environment import LOCK_SUFFIX
+from tsdb.store.sidecar.environment import View
 from tsdb.store.sidecar.file import SUFFIX, Sidecar, open_sidecar
 from tsdb.store.sidecar.header import Header
 from tsdb.store.transaction import Transaction, snapshot
@@ -27,12 +28,13 @@ class _Claim(NamedTuple):
 
     format: int
     uuid: bytes
-    first_key: int  # Those before it were there when the sidecar was adopted.
+    first_key: int  # Another database may own those before it too, so they are never freed.
     next_key: int
 
     @property
-    def is_empty(self) -> bool:
-        return self.first_key == self.next_key
+    def needs_no_sidecar(self) -> bool:
+        """Format 1 let a database do without one until it had put a value there."""
+        return self.format == 1 and self.first_key == self.next_key
 
 
 class SidecarValues(ValueStore):
@@ -70,68 +72,93 @@ class SidecarValues(ValueStore):
     def _claim(self) -> _Claim:
         sql = "SELECT format, uuid, first_key, next_key FROM main.tsdb_store"
         rows: list[Any] = self._db.execute(sql).fetchall()
-        if [tuple(map(type, row)) for row in rows] != [(int, bytes, int, int)]:
+        if [tuple(map(type, row)) for row in rows] != [(int, bytes, int, int)] or not 0 < rows[0][2] <= rows[
+            0
+        ][3]:
             raise DatabaseError(f"{self._db.filename} is damaged: its table tsdb_store is malformed")
         return _Claim(*rows[0])
 
     def _check_in_place(self) -> None:
         """The sidecar goes with whichever database now has the name, and that may no longer be this one."""
-        moved = ctypes.c_int()
-        self._db.file_control("main", apsw.SQLITE_FCNTL_HAS_MOVED, ctypes.addressof(moved))
-        if self._path and moved.value:
+        if self._path and filesystem.ask(self._db, apsw.SQLITE_FCNTL_HAS_MOVED):
             raise OperationalError(f"{self._path} was moved, replaced or deleted while open; connect again")
 
     def create(self) -> None:
-        """Start a sidecar, or take over the one that is there. What was committed to it is left alone."""
+        """Start a sidecar, or join the one that is there. What was committed to it is left alone."""
         self._check_in_place()
-        claim = self._claim()
-        self.sidecar.create(filesystem.access_of(self._path), claim.format, uuid4().bytes)
-        header = self.sidecar.header()
-        if header.uuid != claim.uuid:
-            sql = "UPDATE main.tsdb_store SET uuid = ?1, first_key = ?2, next_key = ?2"
-            self._db.execute(sql, (header.uuid, header.offered))
+        claim, sidecar = self._claim(), self.sidecar
+        try:
+            header = sidecar.view().header
+        except OperationalError:
+            raise
+        except DatabaseError:
+            with self._replacing():
+                if os.path.exists(sidecar.path) and os.path.getsize(sidecar.path):
+                    sidecar.close()
+                    os.rename(sidecar.path, self._name_to_keep())  # Something may yet be saved from it.
+            self._replace(header := Header(claim.format, uuid4().bytes, 1, 1), 1, ())
+        if header.uuid != claim.uuid or header.next_key < claim.next_key:
+            self._start_at(header.offered, header.offered, header.uuid)
 
-    def _checked_header(self) -> Header:
+    def _start_at(self, first_key: int, next_key: int, uuid: bytes) -> None:
+        sql = "UPDATE main.tsdb_store SET first_key = ?, next_key = ?, uuid = ?; DELETE FROM main.tsdb_dead"
+        self._db.execute(sql, (first_key, next_key, uuid))
+
+    def _checked_view(self) -> View:
         """Refuse a sidecar that does not go with the database."""
         with snapshot(self._db):
             claim, sidecar = self._claim(), self.sidecar
-            header, commit = sidecar.header(), sidecar.contents.commits
+            view = sidecar.view()
         self._check_in_place()
-        if header.uuid != claim.uuid:
+        if view.header.uuid != claim.uuid:
             raise DatabaseError(f"{sidecar.path} belongs to another database")
-        if header.next_key < claim.next_key:
+        if view.header.next_key < claim.next_key:
             raise DatabaseError(f"{sidecar.path} is older than its database, and lacks some of its series")
         if sidecar.openings != self._checked_opening:  # A new file may use the keys of rolled-back values.
             self.epoch += 1
-        self._checked_key, self._checked_commit = claim.next_key, commit
+        self._checked_key, self._checked_commit = claim.next_key, view.commit.number
         self._checked_opening = sidecar.openings
-        return header
+        return view
+
+    def _spare_newer_copies(self) -> None:
+        """If the database has been put back to an earlier state, leave alone all that the sidecar holds."""
+        view, claim = self._checked_view(), self._claim()
+        committed = view.confirmed
+        if not committed and view.header.offered > claim.next_key:  # Format 1 kept no note.
+            committed = 1 + max(dict(self.sidecar.values_below(view.header.offered)), default=0)
+        if committed > claim.next_key:
+            # Taking a key lets the newer copy tell in turn that it is not alone, if it comes back.
+            self.sidecar.offer(fence := view.header.next_key + 1)
+            self._start_at(fence, fence, claim.uuid)
+        elif not self._transaction().has_written:
+            self._confirm(claim)  # The last writer may not have lived to.
 
     # Reading
 
     def check_holds(self, first_key: int, next_key: int) -> None:
-        if next_key not in (first_key, self._checked_key):
-            self._checked_header()
+        if next_key != self._checked_key and not self._claim().needs_no_sidecar:
+            self._checked_view()
 
     def pin(self) -> Pin:
         sidecar = self.sidecar
-        pin = sidecar.pin()
-        if sidecar.openings != self._checked_opening or sidecar.contents.commits != self._checked_commit:
-            self._checked_header()
-        return pin
+        view = sidecar.view()
+        if sidecar.openings != self._checked_opening or view.commit.number != self._checked_commit:
+            view = self._checked_view()
+        return view.pin
 
     # Writing
 
     def prepare_write(self) -> int:
-        if self._claim().is_empty:  # Nothing is lost if its sidecar has gone.
-            self.create()
-        self.sidecar.recover()
-        header, named, transaction = self._checked_header(), self._claim().next_key, self._transaction()
+        self._spare_newer_copies()
+        claim, header, transaction = self._claim(), self.sidecar.view().header, self._transaction()
         if not transaction.has_written:
             transaction.has_written = True
-            reclaim.free_unreachable(self._db, transaction.token, self.sidecar)
-        if header.next_key > named:
-            reclaim.drop_orphans(self._db, transaction.token, self.sidecar, named, header)
+            unreachable = reclaim.take_unreachable(self._db, transaction.token)
+            if own := [(first, stop) for first, stop in unreachable if first >= claim.first_key]:
+                self._sync_commits()
+                self.sidecar.free(own)
+        if header.next_key > claim.next_key:
+            reclaim.drop_orphans(self._db, transaction.token, self.sidecar, claim.next_key, header)
         if transaction.fresh_from is None:
             transaction.fresh_from = header.next_key
         return header.next_key
@@ -152,59 +179,84 @@ class SidecarValues(ValueStore):
 
     def prepare_commit(self) -> None:
         claim = self._claim()
-        if not claim.is_empty and self._checked_header().offered < claim.next_key:
+        if self._checked_view().header.offered < claim.next_key:
             self.sidecar.offer(claim.next_key)
+        self._transaction().after_commit = lambda: self._confirm(claim)
+
+    def _confirm(self, committed: _Claim) -> None:
+        with suppress(DatabaseError, OSError):  # The commit stands regardless.
+            view = self.sidecar.view()
+            if view.header.uuid == committed.uuid and view.confirmed < committed.next_key:
+                self._sync_commits()
+                self.sidecar.confirm(committed.uuid, committed.next_key)
+
+    def _sync_commits(self) -> None:
+        try:
+            reclaim.sync_commits(self._path)
+        except OSError as error:
+            raise OperationalError(f"cannot sync {self._path}: {error.strerror}") from None
 
     # Upkeep
 
     def problems(self, live: list[KeyRange]) -> Iterator[str]:
-        """Every key that was committed is in use once, or dead, or gone."""
-        if (claim := self._claim()).is_empty:
+        """Every key that was committed is in use once, or dead, or gone, or may be another database's."""
+        if (claim := self._claim()).needs_no_sidecar:
             return
-        self.pin()
-        sidecar = self.sidecar
-        yield from (str(sidecar.damaged(fault)) for fault in sidecar.structural_faults())
-        dead: list[Any] = self._db.execute("SELECT first, stop FROM main.tsdb_dead").fetchall()
-        reached = claim.first_key
-        for first, stop in sorted([*live, *dead, (claim.next_key, claim.next_key)]):
+        self._checked_view()
+        sidecar, reached = self.sidecar, 1
+        faults, keys = sidecar.survey()
+        yield from (str(sidecar.damaged(fault)) for fault in faults)
+        for first, stop in sorted([*live, *reclaim.dead(self._db), (claim.next_key, claim.next_key)]):
             if first < reached:
                 yield f"key {first} is claimed twice, or is not this database's"
-            elif sidecar.holds_any(reached, first):
+            elif bisect_left(keys, max(reached, claim.first_key)) < bisect_left(keys, first):
                 yield f"{sidecar.path} has values from key {reached} on that nothing names"
             reached = max(reached, stop)
 
     def back_up(self, live: Iterable[tuple[int, Any]], draft: str, path: str) -> None:
-        self._copy(live, draft + SUFFIX)
+        claim = self._claim()
+        self._copy(draft + SUFFIX, Header(claim.format, claim.uuid, claim.next_key, 1), claim.next_key, live)
         os.replace(draft + SUFFIX, path + SUFFIX)
         filesystem.sync_folder(path)
 
     def shrink(self, live: Iterable[tuple[int, Any]]) -> None:
         """The old file and the new both hold every live value, so a crash may leave either."""
+        self._spare_newer_copies()
+        claim, header = self._claim(), self.sidecar.view().header
+        if claim.first_key > 1 and (shared := self.sidecar.values_below(claim.first_key)):
+            with self._replacing() as draft:
+                self._copy(draft, header._replace(next_key=claim.first_key), claim.first_key - 1, shared)
+                os.rename(draft, self._name_to_keep())
+                filesystem.sync_folder(draft)
+        self._sync_commits()
+        with snapshot(self._db):
+            self._replace(header, claim.next_key, live)
+        self._start_at(1, claim.next_key, claim.uuid)
+
+    def _replace(self, header: Header, confirmed: int, live: Iterable[tuple[int, Any]]) -> None:
+        """A file gets the sidecar's name only once it is whole and durable."""
+        with self._replacing() as draft:
+            self._copy(draft, header, confirmed, live)
+            self._check_in_place()
+            self.sidecar.replace_with(draft)
+
+    def _copy(self, path: str, header: Header, confirmed: int, values: Iterable[tuple[int, Any]]) -> None:
+        Sidecar.create(path, filesystem.access_of(self._path), header, confirmed, values)
+
+    @contextmanager
+    def _replacing(self) -> Iterator[str]:
+        """The name for a draft, which does not outlast the block."""
         draft = f"{self.sidecar.path}.partial"
         try:
             try:
-                filesystem.remove(draft, draft + LOCK_SUFFIX)
-                with snapshot(self._db):
-                    self._copy(live, draft)
-                self._check_in_place()
-                self.sidecar.replace_with(draft)
+                yield draft
             finally:
                 filesystem.remove(draft)
         except OSError as error:
-            raise OperationalError(f"cannot replace {self.sidecar.path}: {error.strerror}") from None
-        self._db.execute("DELETE FROM main.tsdb_dead")
+            raise OperationalError(f"cannot write {self.sidecar.path}: {error.strerror}") from None
 
-    def _copy(self, live: Iterable[tuple[int, Any]], path: str) -> None:
-        claim = self._claim()
-        try:
-            with closing(Sidecar(path)) as copy:
-                copy.create(filesystem.access_of(self._path), claim.format, claim.uuid)
-                with copy.writing() as put:
-                    for key, value in live:
-                        put(key, value)
-                copy.offer(claim.next_key if claim.is_empty else self.sidecar.header().next_key)
-        finally:
-            filesystem.remove(path + LOCK_SUFFIX)
+    def _name_to_keep(self) -> str:
+        return f"{self.sidecar.path}-{secrets.token_hex(4)}.kept"
 
 
 def _remove_folder(folder: str, owner: int) -> None:

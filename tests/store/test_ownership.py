@@ -1,0 +1,161 @@
+"""Databases that are moved, restored or copied without their sidecars destroy nothing of each other's."""
+
+import os
+import shutil
+from contextlib import closing
+
+import pytest
+
+import tsdb
+from tests.store.helpers import build, contents, numbered, problems, sidecar_of, walks
+from tsdb.store.sidecar import header
+
+ROWS, MORE, OTHERS = walks(600), walks(600, seed=1), walks(600, seed=2)
+
+
+def churn(path):
+    """Free all that can be freed, leaving `OTHERS`."""
+    with closing(tsdb.connect(path, autocommit=True)) as con:
+        for _ in range(3):
+            con.executescript("DROP TABLE IF EXISTS t; CREATE VIRTUAL TABLE t USING tsdb()")
+            con.insert("t", OTHERS)
+            assert problems(con) == []
+
+
+def optimize(path):
+    with closing(tsdb.connect(path)) as con:
+        con.optimize()
+
+
+def holds(path, rows):
+    with closing(tsdb.connect(path)) as con:
+        return (contents(con), problems(con)) == (numbered(rows), [])
+
+
+def kept(path):
+    return list(path.parent.glob("*.kept"))
+
+
+def restore_older(path):
+    """Returns where the newer database has been put."""
+    shutil.copy(path, older := path.with_name("older.db"))
+    with closing(tsdb.connect(path)) as con, con:
+        con.insert("t", MORE)
+    newer = path.rename(path.with_name("newer.db"))
+    older.rename(path)
+    return newer
+
+
+def restore_older_in_format_1(path):
+    newer = restore_older(path)
+    with open(sidecar_of(path), "r+b") as file:
+        file.seek(header._NOTE_AT)
+        file.write(bytes(16))
+    return newer
+
+
+def move(path):
+    with closing(tsdb.connect(path)) as con, con:
+        con.insert("t", MORE)
+    return path.rename(path.with_name("moved.db"))
+
+
+@pytest.mark.parametrize("displace", [move, restore_older, restore_older_in_format_1])
+def test_another_databases_values_outlast_writes_and_optimize(path, displace):
+    build(path, ROWS)
+    other = displace(path)
+    churn(path)
+    shutil.copy(sidecar_of(path), sidecar_of(other))
+    assert holds(other, [*ROWS, *MORE])
+    optimize(path)
+    optimize(path)
+    (file,) = kept(path)
+    assert OTHERS[0].tobytes() not in file.read_bytes()
+    assert MORE[0].tobytes() not in sidecar_of(path).read_bytes()
+    file.replace(sidecar_of(other))
+    assert holds(other, [*ROWS, *MORE])
+    assert holds(path, OTHERS)
+
+
+def test_optimize_alone_spares_a_newer_copy(path):
+    build(path, ROWS)
+    newer = restore_older(path)
+    optimize(path)
+    kept(path)[0].rename(sidecar_of(newer))
+    assert holds(newer, [*ROWS, *MORE])
+    assert holds(path, ROWS)
+
+
+def test_copies_may_take_turns_with_one_sidecar(path):
+    build(path, ROWS)
+    newer = restore_older(path)
+    with closing(tsdb.connect(path)) as con, con:
+        con.execute("INSERT INTO t(t) VALUES ('optimize')")
+        con.insert("t", OTHERS)
+    older = path.rename(path.with_name("older.db"))
+    newer.rename(path)
+    churn(path)
+    older.replace(path)
+    assert holds(path, [*ROWS, *OTHERS])
+
+
+def test_a_database_that_is_alone_keeps_nothing(con, path):
+    build(path, ROWS)
+    con.insert("t", MORE)
+    con.execute("DROP TABLE t")  # It offers the new keys.
+    con.rollback()
+    con.backup(copy := path.with_name("copy.db"))
+    con.close()
+    for file in path, copy:
+        churn(file)
+        optimize(file)
+    assert not kept(path)
+
+
+HARMS = {
+    "is missing": os.remove,
+    "is empty": lambda file: os.truncate(file, 0),
+    "is damaged": lambda file: file.write_bytes(bytes(12288)),
+    "belongs to another": lambda file: shutil.copy(file.with_name("foreign.db-lmdb"), file),
+}
+
+
+@pytest.mark.parametrize("rows", [1, 600])
+@pytest.mark.parametrize("harm", HARMS)
+def test_a_lost_sidecar_is_reported_from_the_first_row_and_there_is_a_way_on(path, harm, rows):
+    build(foreign := path.with_name("foreign.db"), MORE)
+    build(path, ROWS[:rows])
+    with closing(tsdb.connect(path)) as con:
+        con.executescript("CREATE VIRTUAL TABLE m USING kshape(t, k=1); CREATE TABLE own AS SELECT 7")
+    HARMS[harm](sidecar_of(path))
+    with closing(tsdb.connect(path, autocommit=True)) as con:
+        for sql in (
+            "SELECT count(*) FROM t",
+            "SELECT * FROM dtw_knn('[1, 2]', 1)",
+            "INSERT INTO t(series) VALUES ('[1]')",
+            "CREATE VIRTUAL TABLE u USING tsdb()",
+        ):
+            with pytest.raises(tsdb.DatabaseError, match=f"test.db-lmdb {harm}"):
+                con.execute(sql)
+        assert harm in problems(con)[0]
+        con.executescript("DROP TABLE m; DROP TABLE t; CREATE VIRTUAL TABLE t USING tsdb()")
+        con.insert("t", OTHERS)
+        assert con.execute("SELECT * FROM own").fetchall() == [(7,)]
+    churn(path)
+    optimize(path)
+    assert holds(path, OTHERS)
+    assert len(kept(path)) == (harm in ("is damaged", "belongs to another"))
+    if harm == "belongs to another":
+        kept(path)[0].replace(sidecar_of(foreign))
+        assert holds(foreign, MORE)
+
+
+def test_format_1_needed_no_sidecar_for_its_first_rows(path):
+    with closing(tsdb.connect(path)) as con:
+        con.executescript("""CREATE VIRTUAL TABLE t USING tsdb(); DROP TABLE t;
+            UPDATE tsdb_store SET format = 1; CREATE VIRTUAL TABLE t USING tsdb()""")
+    sidecar_of(path).unlink()
+    assert holds(path, [])
+    with closing(tsdb.connect(path)) as con, con:
+        con.insert("t", ROWS[:1])
+    assert holds(path, ROWS[:1])
