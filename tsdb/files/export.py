@@ -12,7 +12,7 @@ import numpy as np
 
 from tsdb.dbapi.connection import Connection
 from tsdb.dbapi.internal import find_collection, in_collection, runner_of
-from tsdb.errors import ProgrammingError
+from tsdb.errors import DataError, ProgrammingError
 from tsdb.files.duck import MEMORY, open_duckdb
 from tsdb.files.parsing.cells import csv_cell
 from tsdb.series import Series
@@ -22,6 +22,8 @@ from tsdb.times import MICROSECONDS, parse_time
 
 SUFFIXES = (".csv", ".tsv", ".parquet", ".npy")
 _SPREADSHEET_COLUMNS = 16_000
+# One long row among many short ones would fill the disk with padding.
+_FREE_PADDING, _MOST_PADDED = 10**7, 100
 _LINES_AT_ONCE = 1 << 16
 _VALUES_AT_ONCE = 1 << 21
 _PARQUET_TYPES: dict[str, tuple[Any, Any]] = {"integer": (na.int64(), int)}
@@ -41,11 +43,10 @@ class Export:
         self._from = f"FROM {quote_name(found.name)} WHERE ({where or 1}\n)"
         ids = np.array([id for (id,) in con.execute(f"SELECT id {self._from}")], np.int64)
         self.count = len(ids)
-        self._longest = 0
-        if self.count:
-            _, self._longest = in_collection(
-                con, found.name, lambda rows: rows.lengths(ids if where else None)
-            )
+        lengths = in_collection(con, found.name, lambda rows: rows.gather("tsdb_length", np.sort(ids))[1])
+        self._longest = int(lengths.max(initial=0))
+        padded = self.count * self._longest
+        self._is_too_ragged = padded > _FREE_PADDING + _MOST_PADDED * int(lengths.sum())
         if long and not self.settings.timed:
             raise ProgrammingError(f"--long needs times, and {found.name} is not a timed collection")
 
@@ -70,6 +71,7 @@ class Export:
         if self._long:
             return self._readings(file, delimiter)
         spread = self.settings.channels == 1 and 1 < self._longest <= _SPREADSHEET_COLUMNS
+        spread = spread and not self._is_too_ragged
         names = self._names + ([f"t{at}" for at in range(self._longest)] if spread else ["series"])
         file.write(_line(names, delimiter) + "\n")
         for *cells, series in self._rows(self._names):
@@ -97,6 +99,11 @@ class Export:
                     file.write(delimiter.join([start, str(time), *map(repr, reading)]) + "\n")
 
     def _npy(self, path: Path) -> None:
+        if self._is_too_ragged:
+            raise DataError(
+                f"padding {self.count:,} series to the longest's {self._longest:,} points would make them "
+                f"over {_MOST_PADDED} times as large; export as .parquet, or pick rows with --where"
+            )
         shape = (self.count, self._longest, self.settings.channels)[: 2 + (self.settings.channels > 1)]
         array = np.lib.format.open_memmap(path, "w+", self.settings.dtype, shape)
         for row, (*_, series) in zip(array, self._rows(self._names)):

@@ -1,5 +1,6 @@
 """Files loaded into a collection, all or none."""
 
+import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import replace
@@ -18,12 +19,14 @@ from tsdb.files.formats.npy import read_npy
 from tsdb.files.formats.parquet import ParquetTable
 from tsdb.files.formats.text import TextTable
 from tsdb.files.formats.ucr import read_arff, read_ts
-from tsdb.files.guess.totals import drop_totals
+from tsdb.files.formats.xlsx import from_xlsx
+from tsdb.files.guess.totals import drop_cut_line, drop_totals
 from tsdb.files.report import LoadReport
 from tsdb.files.source import LoadOptions, NewRows, Source
 from tsdb.files.tables.long import read_long
 from tsdb.files.tables.wide import read_wide
 
+_MISREAD_IN_A_PATH = re.compile(r"[\\\udc80-\udcff]")
 _UNTIMED = "stored no times, as the collection is not timed"
 
 
@@ -79,12 +82,14 @@ def _batches(source: Source) -> Iterator[NewRows]:
         raise source.error("--step needs --time, the column of times")
     if options.first_line is not None and name.endswith((".npy", ".parquet", ".pq", ".ts", ".arff")):
         raise source.error("--first-line is for text tables and workbooks")
+    if source.name != "-" and _MISREAD_IN_A_PATH.search(source.path.as_posix()):
+        convert.alias(source)
     if suffix == ".npy":
         return _whole_file(source, read_npy)
     if suffix in (".parquet", ".pq"):
         return _table(ParquetTable(source))
     if suffix in (".xlsx", ".xlsm"):
-        convert.from_xlsx(source)
+        from_xlsx(source)
     elif suffix == ".gz" or options.encoding or not source.path.is_file():
         convert.recode(source)
     if name.endswith((".ts", ".arff")):
@@ -93,6 +98,7 @@ def _batches(source: Source) -> Iterator[NewRows]:
 
 
 def _table(table: TextTable | ParquetTable) -> Iterator[NewRows]:
+    drop_cut_line(table)
     drop_totals(table)
     return read_long(table) if table.source.options.value else read_wide(table)
 

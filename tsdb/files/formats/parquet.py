@@ -10,7 +10,7 @@ import numpy as np
 from tsdb.files.duck import MEMORY, arrow_batches, arrow_errors, file_sql, numbers_of, path_sql
 from tsdb.files.guess.columns import WideColumns
 from tsdb.files.parsing.cells import FORMULA
-from tsdb.files.parsing.records import Chunk, Record
+from tsdb.files.parsing.records import MOST_PADDED, Chunk, Record
 from tsdb.files.parsing.table import HEAD_ROWS, TAIL_ROWS, FileRow, Table
 from tsdb.files.source import Source
 from tsdb.sqltext import quote_text
@@ -128,7 +128,10 @@ class ParquetTable(Table):
         series = f"r{at}::DOUBLE{'[]' * depth}"
         if depth == 1:
             return f"[coalesce(x, 'nan') FOR x IN {series}]", f"[coalesce(len({series}), 0)]"
-        channels = f"range(list_max([len(x) FOR x IN {series}]))"
+        widths = f"[len(x) FOR x IN {series}]"
+        ragged = "error('the steps of a series have different numbers of channels')"
+        too_padded = f"list_max({widths}) > {MOST_PADDED} * list_avg({widths})"
+        channels = f"range(if({too_padded}, {ragged}, list_max({widths})))"
         return (
             f"flatten([[coalesce(x[k + 1], 'nan') FOR x IN {series}] FOR k IN {channels}])",
             f"[len({series}) FOR k IN {channels}]",

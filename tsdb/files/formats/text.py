@@ -1,6 +1,7 @@
 """A table in a text file: its dialect, its first rows and the numbers of its lines."""
 
 import csv
+import os
 import re
 from collections import deque
 from collections.abc import Container, Iterator, Sequence
@@ -71,6 +72,11 @@ class TextTable(Table):
         last = deque(filter(self._has_text, lines), TAIL_ROWS)
         rows = (next(csv.reader([line], delimiter=self.delimiter)) for line in last)
         return [[cell.strip() for cell in row] for row in rows]
+
+    def ends_in_mid_line(self) -> bool:
+        with self.source.path.open("rb") as file:
+            file.seek(-1, os.SEEK_END)
+            return file.read() not in b'\r\n"'
 
     def cut(self, count: int) -> list[int]:
         lines = deque((number for number, line in self.source.lines() if self._has_text(line)), count)

@@ -1,17 +1,38 @@
-"""Rows at the foot of a table that sum it up, and are no part of its data."""
+"""Rows that sum up others, and a last line that was cut off: they could pass for a table's data."""
 
 import re
-from itertools import takewhile
+from collections.abc import Iterable, Iterator
+from itertools import compress, takewhile
 
-from tsdb.files.parsing.numbers import has_json_series, has_values, is_text
-from tsdb.files.parsing.table import Table
+import numpy as np
+
+from tsdb.files.parsing.numbers import has_json_series, has_values, is_number, is_text, is_value, to_float
+from tsdb.files.parsing.records import Chunk
+from tsdb.files.parsing.table import Table, matches
+from tsdb.files.source import Source
+from tsdb.series import MAX_MAGNITUDE, Series
 
 _SUMMARY = re.compile(
     r".*\b((sub)?total[es]?|sum|average|avg|mean|median|summe|gesamt\w*|mittelwert|moyenne|promedio)\b.*"
-    r"|(all|overall|count|min(imum)?|max(imum)?|sd|st(d|andard)?\W*(dev(iation)?)?|variance)\W*",
+    r"|(all|overall|count|min(imum)?|max(imum)?|sd|st(d|andard)?\W*+(dev(iation)?)?|variance)\W*",
     re.IGNORECASE,
 )
 _QUARTILES = ("25%", "50%", "75%")  # pandas' describe() has them between min and max.
+_ROUNDING = 1e-3  # A sheet saves what it shows, so a total need not be quite the sum of the values saved.
+_LEAST_ALIKE = 8  # Numbers of one width, below which a narrower one is taken to be cut.
+
+
+def drop_cut_line(table: Table) -> None:
+    """Reject a last line that has no end, if its last number is narrower than all those above it."""
+    if not table.ends_in_mid_line() or not (tail := table.tail()) or not is_number(cell := tail[-1][-1]):
+        return
+    above = [row[-1] for row in tail[:-1] if len(row) == len(tail[-1]) and is_number(row[-1])]
+    decimals = [len(number.replace(",", ".").partition(".")[2]) for number in (*above, cell)]
+    *widths, width = decimals if any(decimals) else [len(number.lstrip("+-")) for number in (*above, cell)]
+    # Numbers that are printed in full vary by a few digits.
+    if len(widths) >= _LEAST_ALIKE and width < 2 * min(widths) - max(widths):
+        (line,) = table.cut(1)
+        table.source.reject(line, f"it could be cut short in {cell!r}", "end the line if it is whole")
 
 
 def drop_totals(table: Table) -> None:
@@ -28,11 +49,124 @@ def drop_totals(table: Table) -> None:
     names = list(map(_name, foot))
     above = tail[: len(tail) - len(foot)]
     others = [*above, *(row.cells for row in table.head if row.cells not in foot)]
-    if not foot or all(map(_may_be_foot, above)) or names[-1] in [*names[:-1], *map(_name, others)]:
-        return
-    for line in table.cut(len(foot)):
-        problem = f"{names.pop()!r:.40} looks like a summary of the rows above"
-        source.reject(line, problem, "pass --keep-totals to load it")
+    if foot and not all(map(_may_be_foot, above)) and names[-1] not in [*names[:-1], *map(_name, others)]:
+        for line in table.cut(len(foot)):
+            _reject(source, line, names.pop())
+    elif source.options.value and _sums_a_column(table, tail):
+        _reject(source, table.cut(1)[0], "")
+    if source.options.value:
+        _refuse_subtotals(table, len(tail[-1]))
+
+
+def without_totals(source: Source, chunks: Iterable[Chunk], width: int) -> Iterator[Chunk]:
+    """A wide table's rows, less any that is the sum of those above it, or of those since the last such."""
+    groups = _Group(width), _Group(width)  # Since the last total, and since the start.
+    weights = 1 + np.random.default_rng(0).random(width)
+    for chunk in chunks:
+        sizes = np.array([sum(lengths) for lengths in chunk.lengths])
+        if sizes.max() > width or 4 * sizes.sum() < len(sizes) * width:  # Such a table has no totals.
+            yield chunk
+            continue
+        rows = _as_matrix(chunk.values, sizes, width)
+        kept, start = np.ones(len(rows), bool), 0
+        # One number for each row, which adds up as the rows do, spares nearly all of them the comparison.
+        digests = np.einsum("ij,j->i", rows, weights).tolist()
+        for at, digest in enumerate(digests):
+            if any(group.may_give(digest) for group in groups):
+                for group in groups:
+                    group.sums += rows[start:at].sum(axis=0)
+                start, record = at, chunk.records[at]
+                name = _name(record.cells)
+                is_unnamed = not name and at > 0 and bool(_name(chunk.records[at - 1].cells))
+                if any(g.gives(rows[at], is_unnamed or bool(_SUMMARY.fullmatch(name))) for g in groups):
+                    _reject(source, record.line, name)
+                    kept[at], start, groups = False, at + 1, (_Group(width), groups[1])
+                    continue
+            for group in groups:
+                group.add(digest)
+        for group in groups:
+            group.sums += rows[start:].sum(axis=0)
+        if kept.all():
+            yield chunk
+        elif kept.any():
+            records, lengths = list(compress(chunk.records, kept)), list(compress(chunk.lengths, kept))
+            yield Chunk(records, lengths, chunk.values[kept.repeat(sizes)])
+
+
+class _Group:
+    """Some rows above the one in hand. `sums` is brought up to date only when it is needed."""
+
+    def __init__(self, width: int) -> None:
+        self.sums = np.zeros(width)
+        self._digest = self._last = 0.0
+        self._count = self._changes = 0
+
+    def add(self, digest: float) -> None:
+        self._digest += digest
+        self._count += 1
+        self._changes += digest != 0 and digest != self._last
+        self._last = digest
+
+    def may_give(self, digest: float) -> bool:
+        near = _ROUNDING * abs(digest)
+        return self._changes > 1 and (
+            abs(self._digest - digest) < near or abs(self._digest / self._count - digest) < near
+        )
+
+    def gives(self, row: Series, is_suspect: bool) -> bool:
+        """Chance gives a sum of two rows, or a mean, too often for those to count without a suspect name."""
+        is_telling = self._changes > 2 and np.count_nonzero(row) > 2
+        shares = [1, self._count] if is_suspect else [1] if is_telling else []
+        near = _ROUNDING * np.abs(row).max()
+        return self._changes > 1 and any(np.abs(self.sums / share - row).max() < near for share in shares)
+
+
+def _as_matrix(values: Series, sizes: Series, width: int) -> Series:
+    """With 0 for what is missing or unreadable, as a spreadsheet sums it."""
+    if not np.abs(values).max() <= MAX_MAGNITUDE:
+        values = np.where(np.abs(values) <= MAX_MAGNITUDE, values, 0)
+    if sizes.min() == width:
+        return values.reshape(-1, width)
+    rows = np.zeros((len(sizes), width))
+    rows[np.arange(width) < sizes[:, None]] = values
+    return rows
+
+
+def _sums_a_column(table: Table, tail: list[list[str]]) -> bool:
+    """Whether a value in a long table's last row is the sum of its column."""
+    *above, last = tail
+    numbers = {at: to_float(cell) for at, cell in enumerate(last) if is_number(cell)}
+    for at, total in numbers.items():
+        seen = [abs(to_float(row[at])) for row in above if row[at:] and is_number(row[at])]
+        if np.count_nonzero(seen) > 3 and 2 * max(seen) < abs(total):  # Only then is the file read for this.
+            value = table.number(at, "," if any("," in cell for cell in last) else ".")
+            query = (
+                f"SELECT sum(v) FROM (SELECT {value} AS v FROM {table.scan(0, len(last))}) WHERE isfinite(v)"
+            )
+            if abs((table.source.query(query)[0][0] or 0) - 2 * total) < _ROUNDING * abs(total):
+                return True
+    return False
+
+
+def _refuse_subtotals(table: Table, width: int) -> None:
+    """Among readings with no times, which nothing else would set them apart from."""
+    source, head = table.source, table.head
+    keys = {at for row in head for name in source.options.by for at in matches(row.cells, name)}
+    keys |= {int(name) - 1 for name in source.options.by if name.isdecimal()}
+    body = [row for row in head if has_values(row.cells)]
+    texts = {at for row in body for at, cell in enumerate(row.cells[:width]) if not is_value(cell)} - keys
+    if texts and not any(_SUMMARY.fullmatch(_name(row.cells)) for row in body[:1]):
+        named = " OR ".join(f"regexp_matches(c{at}, '(?i)\\b(sub)?total\\b')" for at in sorted(texts))
+        for row in table.find(body[0].ordinal - 1, width, named, 2):
+            if row.line > body[0].line:
+                raise source.error(
+                    "it looks like a summary of the rows above; remove it, or pass --keep-totals", row.line
+                )
+
+
+def _reject(source: Source, line: int, name: str) -> None:
+    problem = f"{repr(name)[:40] if name else 'it'} looks like a summary of the rows above"
+    source.reject(line, problem, "pass --keep-totals to load it")
 
 
 def _may_be_foot(cells: list[str]) -> bool:

@@ -8,7 +8,7 @@ from tsdb.series import MAX_MAGNITUDE
 from tsdb.sqltext import quote_text
 
 _MISSING = ("", "nan", "na", "n/a", "#n/a", "null", "none", "?")
-_NUMBER = re.compile(r"[-+−]?(?:\d+[.,]?\d*|[.,]\d+)(?:[eE][-+]?\d+)?")
+_NUMBER = re.compile(r"[-+−]?(?:\d++[.,]?\d*+|[.,]\d+)(?:[eE][-+]?\d+)?")
 _SEPARATOR = "[,'’ \u00a0\u202f]"
 _GROUPED = re.compile(rf"[-+−]?[1-9]\d{{0,2}}(?:{_SEPARATOR}\d{{3}})+(?:\.\d+)?")
 _AMBIGUOUS = re.compile(r"[-+−]?[1-9]\d{0,2}[.,]\d{3}")

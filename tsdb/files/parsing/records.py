@@ -17,6 +17,7 @@ from tsdb.series import MAX_MAGNITUDE, Series, unpadded
 from tsdb.store.writing.runs import settled_size
 
 _CHUNK_CHARACTERS = 1 << 22
+MOST_PADDED = 16  # How many times larger a series may become when its channels are evened out.
 _BATCH_ROWS, _BATCH_BYTES = settled_size()  # The store would soon rewrite smaller batches.
 _ONE_COLUMN = (
     "columns = {cell: 'VARCHAR'}, auto_detect = false, header = false, delim = '\x1f', quote = '', "
@@ -138,7 +139,11 @@ def _cleaned(source: Source, chunk: Chunk, channels: int) -> tuple[Series, list[
 
 
 def _checked(source: Source, record: Record, channels: list[Series], limit: float) -> Series | None:
-    series = np.full((max(map(len, channels)), len(channels)), np.nan)
+    shortest, longest = min(map(len, channels)), max(map(len, channels))
+    if longest * len(channels) > MOST_PADDED * sum(map(len, channels)):
+        source.reject(record.line, f"its channels have from {shortest} to {longest} values")
+        return None
+    series = np.full((longest, len(channels)), np.nan)
     for at, values in enumerate(channels):
         for position in np.flatnonzero(np.abs(values) > limit)[:1]:
             if np.isfinite(values[position]):

@@ -51,6 +51,9 @@ class Table(ABC):
     def cut(self, count: int) -> list[int]:
         """Leave out that many of the last rows, and give their lines."""
 
+    def ends_in_mid_line(self) -> bool:
+        return False
+
     def report_rejects(self, width: int) -> None:  # noqa: B027
         """Reject the rows that a scan with `keep_rejects` has left out."""
 

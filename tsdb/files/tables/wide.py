@@ -4,7 +4,7 @@ import csv
 import re
 from collections.abc import Generator, Iterator
 from contextlib import closing, suppress
-from itertools import chain, islice, zip_longest
+from itertools import chain, islice
 
 import duckdb
 import numpy as np
@@ -13,6 +13,7 @@ from tsdb.files.duck import MOST_THREADS, arrow_batches, numbers_of, open_duckdb
 from tsdb.files.formats.parquet import ParquetTable
 from tsdb.files.formats.text import TextTable
 from tsdb.files.guess.columns import WideColumns, find_columns
+from tsdb.files.guess.totals import without_totals
 from tsdb.files.parsing.numbers import is_number
 from tsdb.files.parsing.records import Chunk, Record, batches, converted
 from tsdb.files.source import NewRows, Source
@@ -31,6 +32,9 @@ def read_wide(table: TextTable | ParquetTable) -> Iterator[NewRows]:
         chunks = table.chunks(wide)
     else:
         chunks = _chunks(table, wide, _whole(source, _records(table, wide)))
+    if not (source.options.keep_totals or wide.packed or table.head[0].cells[0] == "id"):  # As in an export.
+        width = sum(map(len, wide.channels))
+        chunks = without_totals(source, chunks, width)
     for batch in batches(source, chunks, list(wide.kept.values())):
         if wide.decimal == ",":
             for cells in batch.columns.values():
@@ -132,14 +136,18 @@ def _records(table: TextTable, wide: WideColumns) -> Iterator[tuple[Record, bool
             channels = [[cell for at, cell in enumerate(cells) if at >= before and at not in wide.kept]]
         else:
             channels = [[cells[at] for at in channel if at < len(cells)] for channel in wide.channels]
-        if wide.packed:
-            channels = _unpacked(channels[0][0])
+        if wide.packed and not (channels := _unpacked(channels[0][0])):
+            source.reject(number, "the steps of its series have different numbers of channels")
+            continue
         texts = ["\n".join([cell.replace("\n", "\\n") for cell in channel]) for channel in channels]
         yield Record(number, texts, [cells[at] for at in kept]), ended
 
 
 def _unpacked(text: str) -> list[list[str]]:
-    """The channels of JSON such as [1,2] or [[1,2],[3,4]]. Stray brackets later fail as numbers."""
+    """The channels of JSON such as [1,2] or [[1,2],[3,4]], or none if it is ragged.
+
+    Stray brackets later fail as numbers.
+    """
     text = text.replace("\n", " ").strip()
     if not (text.startswith("[") and text.endswith("]")):
         return [[text + "…" * bool(text)]]
@@ -147,7 +155,7 @@ def _unpacked(text: str) -> list[list[str]]:
     if not (inner.startswith("[") and inner.endswith("]")):
         return [inner.split(",")]
     steps = [step.split(",") for step in re.split(r"\]\s*,\s*\[", inner[1:-1])]
-    return list(map(list, zip_longest(*steps, fillvalue="")))
+    return list(map(list, zip(*steps))) if len(set(map(len, steps))) == 1 else []
 
 
 def _whole(source: Source, records: Iterator[tuple[Record, bool]]) -> Iterator[Record]:
