@@ -95,7 +95,7 @@ def test_gestures(con, rng, run):
         gesture = 9 * perform(-1, length, 0.05)
         distance = naive.dtw(naive.znorm(gesture, "shared"), naive.znorm(templates[1], "shared"), "10%")
         assert run(gesture=gesture, tolerance=0.5) == [
-            ("right", 2, pytest.approx(distance / max(length, 90) ** 0.5))
+            ("right", 2, pytest.approx(distance / (3 * max(length, 90)) ** 0.5))
         ]
         assert run(gesture=perform(-3, length, 0.05), tolerance=0.5) == []
 
