@@ -34,3 +34,9 @@ def test_an_explicit_returning_is_refused(engine):
     table = sa.Table("Beats", sa.MetaData(), autoload_with=engine)
     with engine.begin() as connection, pytest.raises(sa.exc.NotSupportedError, match="lastrowid"):
         connection.execute(table.insert().values(series=[3, 4]).returning(table.c.id))
+
+
+def test_an_edit_in_place_is_refused_rather_than_lost(engine):
+    table = sa.Table("Beats", sa.MetaData(), autoload_with=engine)
+    with engine.connect() as connection, pytest.raises(ValueError, match="read-only"):
+        connection.scalar(sa.select(table.c.series))[0] = 5

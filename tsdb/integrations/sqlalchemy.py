@@ -18,7 +18,7 @@ _URL_OPTIONS: dict[str, Callable[[Any], Any]] = {"readonly": util.asbool, "timeo
 
 
 class Series(UserDefinedType[Any]):
-    """A series, given as an array or list and read as an array."""
+    """A series, given as an array or list and read as a read-only array."""
 
     cache_ok = True
     hashable = False
@@ -28,6 +28,9 @@ class Series(UserDefinedType[Any]):
 
     def bind_processor(self, dialect: Any) -> Callable[[Any], bytes | None]:
         return lambda value: None if value is None else tsdb.pack(value)
+
+    def result_processor(self, dialect: Any, coltype: Any) -> Callable[[Any], Any]:
+        return _frozen
 
     def literal_processor(self, dialect: Any) -> Callable[[Any], str]:
         return lambda value: f"ts({quote_text(json.dumps(squeezed(as_series(value)).tolist()))})"
@@ -41,6 +44,13 @@ class Series(UserDefinedType[Any]):
     @property
     def python_type(self) -> type:
         return np.ndarray
+
+
+def _frozen(value: Any) -> Any:
+    """The ORM cannot notice an edit in place, not even `+=`, and would commit without it."""
+    if isinstance(value, np.ndarray):
+        value.flags.writeable = False
+    return value
 
 
 class Dialect(SQLiteDialect_pysqlite):
