@@ -28,6 +28,11 @@ class Band(NamedTuple):
     share: int = 0  # Millionths of a percent of the longer length, added to the radius.
     slope: int = 0  # Itakura's greatest slope, in millionths; 0 for a Sakoe-Chiba band.
 
+    def width(self, shortest: int, longest: int) -> int:
+        """The most points that one may be matched to, among series of such lengths."""
+        radius = self.radius + longest * self.share // (100 * MILLION)
+        return min(2 * radius + 1 + longest - shortest, longest)
+
     def check_lengths(self, first: int, second: int, which: str = "the series") -> None:
         if self.slope and first != second:
             raise DataError(

@@ -1,9 +1,10 @@
 """Threads, cancellation and progress for long work."""
 
 import os
+import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor, wait
+from concurrent.futures import CancelledError, Future, ThreadPoolExecutor, wait
 from typing import Any, TypeVar
 
 from tsdb.errors import OperationalError, ProgrammingError
@@ -14,10 +15,24 @@ Progress = Callable[[str, int, int], object]
 
 MAX_THREADS = 1024
 _POLL_SECONDS = 0.02
+_task = threading.local()
 
 
 def available_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def poll_task(_: object = None) -> None:
+    """`Runner.poll` for work that knows no runner: it raises if the `map` or `call` that it serves is over."""
+    getattr(_task, "poll", bool)()
+
+
+def _as_task(poll: Callable[[], object], function: Callable[[Item], Result], item: Item) -> Result:
+    outer, _task.poll = getattr(_task, "poll", bool), poll
+    try:
+        return function(item)
+    finally:
+        _task.poll = outer
 
 
 class Runner:
@@ -45,6 +60,10 @@ class Runner:
         self.poll()
         if self.on_progress:
             self.on_progress(task, done, total)
+
+    def call(self, function: Callable[[Item], Result], item: Item) -> Result:
+        """`function` of one item, on this thread."""
+        return _as_task(self.poll, function, item)
 
     def offer(self, function: Callable[..., Result], *arguments: Any) -> Future[Result] | None:
         """Hand work to another thread if there is one: pools refuse it once the main thread has ended."""
@@ -80,16 +99,22 @@ class Runner:
         """`function` of each item, in order, with few items in memory at once.
 
         Nothing is still running once the iterator ends, fails or is closed, so keep each call short,
-        or have `stop` cut the calls short.
+        or have it `poll_task`, or have `stop` cut the calls short.
         """
         running: deque[Future[Result]] = deque()
+        over = False
+
+        def check() -> None:
+            if over:
+                raise CancelledError
+
         try:
             for item in items:
                 self.poll()
                 if self.threads == 1:
-                    yield function(item)
+                    yield self.call(function, item)
                     continue
-                running.append(self.submit(function, item))
+                running.append(self.submit(_as_task, check, function, item))
                 if len(running) > self.threads + 1:
                     self.result(running[0])
                     yield running.popleft().result()
@@ -97,6 +122,7 @@ class Runner:
                 self.result(running[0])
                 yield running.popleft().result()
         finally:
+            over = True
             stop()
             finish(running)
 
