@@ -1,10 +1,13 @@
 """Threads, cancellation and progress for long work."""
 
 import os
+import sys
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import CancelledError, Future, ThreadPoolExecutor, wait
+from contextlib import suppress
+from pathlib import Path
 from typing import Any, TypeVar
 
 from tsdb.errors import OperationalError, ProgrammingError
@@ -22,8 +25,18 @@ def available_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
+def total_memory() -> int:
+    """The bytes of the machine, or of the container. Windows does not say, but it refuses to overcommit."""
+    limits = [
+        os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") if hasattr(os, "sysconf") else sys.maxsize
+    ]
+    with suppress(OSError, ValueError):  # It reads "max" if there is no limit.
+        limits.append(int(Path("/sys/fs/cgroup/memory.max").read_text()))
+    return min(limits)
+
+
 def poll_task(_: object = None) -> None:
-    """`Runner.poll` for work that knows no runner: it raises if the `map` or `call` that it serves is over."""
+    """`Runner.poll` for work that knows no runner: it raises to stop the `map` or `call` it serves."""
     getattr(_task, "poll", bool)()
 
 

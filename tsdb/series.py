@@ -25,6 +25,7 @@ HEADER = struct.Struct("<4sHHQ")
 MAX_CHANNELS = 1024
 MAX_LENGTH = 2**31 - 1
 MAX_MAGNITUDE = 1e150  # Squares of differences must stay finite.
+NORMALIZATIONS = ("none", "zscore", "shared")  # In the order of the kernels' modes.
 
 _MOST_AXES = 64  # numpy's own limit.
 _DTYPES: dict[int, np.dtype[Any]] = {4: np.dtype("<f4"), 8: np.dtype("<f8")}

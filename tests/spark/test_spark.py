@@ -152,3 +152,16 @@ def test_bad_columns_are_refused_before_any_job(frame, tmp_path):
     for arguments, message in ({"series": "name"}, "array of numbers"), ({"id": "key"}, "no column 'key'"):
         with pytest.raises(tsdb.ProgrammingError, match=message):
             on_spark.fit_grail(frame, **arguments)
+
+
+def test_dtw_kmeans_of_unequal_lengths_equals_the_local_fit(spark, con):
+    rows = [(id, series[: 20 + id % 13]) for id, series in zip(IDS.tolist(), SERIES.tolist())]
+    con.execute("CREATE VIRTUAL TABLE t USING tsdb(normalize='zscore', band='10%')")
+    con.insert("t", [series for _, series in rows], IDS)
+    con.execute("CREATE VIRTUAL TABLE m USING dtw_kmeans(t, k=3, max_iter=2)")
+    frame = spark.createDataFrame(rows, "id long, series array<double>").repartition(3)
+    model = on_spark.fit_dtw_kmeans(frame, 3, band="10%", normalize="zscore", max_iter=2)
+    model.save(con, "s")
+    expected = con.execute("SELECT * FROM m").fetchall()
+    assert con.execute("SELECT * FROM s").fetchall() == expected
+    assert sorted(model.transform(frame).drop("series").collect()) == expected

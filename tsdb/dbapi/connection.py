@@ -189,6 +189,12 @@ class Connection:
         """The ids and DTW distances of each query's nearest rows: two arrays, min(k, rows) wide."""
         return self._guard.call(methods.knn, self._guard.session, collection, queries, k, band)
 
+    def distances(
+        self, collection: str, among: Any = None, band: int | str | None = None
+    ) -> tuple[NDArray[np.int64], NDArray[np.float64]]:
+        """The rows' ids in order, and the DTW distance of every pair, as scipy's `linkage` takes them."""
+        return self._guard.call(methods.distances, self._guard.session, collection, among, band)
+
     def backup(self, path: FilePath) -> None:
         """Copy the database, as of one moment, to `path`."""
         self._guard.call(backup.backup, self._guard.session.catalog, os.fsdecode(path))

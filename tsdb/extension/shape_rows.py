@@ -2,7 +2,9 @@
 
 from collections.abc import Iterable, Iterator
 
-from tsdb.mining.population import Batch, Ids, block_rows
+import numpy as np
+
+from tsdb.mining.population import Batch, Ids, block_rows, padded, padding_runs
 from tsdb.search.io_log import LogEntry
 from tsdb.series import check_shapes
 from tsdb.store.collection import Collection
@@ -20,6 +22,18 @@ def unordered_batches(collection: Collection, shape: tuple[int, ...], ids: Ids |
     from tsdb.store.sweep import sweep
 
     return sweep(collection, shape[0], _batch_rows(shape)) if ids is None else batches(collection, shape, ids)
+
+
+def padded_batches(collection: Collection, ids: Ids | None) -> Iterator[Batch]:
+    """Rows of any lengths in order of id, each batch padded to its longest."""
+    from tsdb.search.tapes import read_spans
+    from tsdb.store.spans import Spans
+
+    unlisted = LogEntry(0, "", collection.name)
+    for found, places, lengths in collection.scan("tsdb_place, tsdb_length", ids):
+        spans = Spans(found, places, lengths, np.zeros_like(found), lengths)
+        for run in padding_runs(lengths, collection.settings.channels):
+            yield found[run], padded(read_spans(collection, spans.take(run), unlisted), lengths[run])
 
 
 def _batch_rows(shape: tuple[int, ...]) -> int:

@@ -3,17 +3,15 @@
 import functools
 import math
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from tsdb.kernels.shapes.correlation import Floats, units
 from tsdb.kernels.shapes.matmul import product
 from tsdb.mining.kshape import fit_kshape
 from tsdb.mining.nystrom import fit_projection
 from tsdb.mining.options import GrailOptions, KShapeOptions
-from tsdb.mining.population import Population
+from tsdb.mining.population import Population, Prepare
 from tsdb.mining.sink import Sink, choose_gamma
 from tsdb.runner import Progress
 
@@ -32,8 +30,8 @@ class Grail:
     variance: float  # The share of energy that the vectors keep, of what all coordinates would.
 
     @staticmethod
-    def prepare(series: NDArray[Any]) -> Floats:
-        return units(series)
+    def preparer(options: GrailOptions) -> Prepare:
+        return units
 
     @staticmethod
     def of(population: Population, options: GrailOptions, report: Progress) -> "Grail":

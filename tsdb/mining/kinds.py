@@ -8,8 +8,8 @@ from typing import Any, ClassVar, NamedTuple, Protocol
 
 from numpy.typing import NDArray
 
-from tsdb.mining.options import GrailOptions, KShapeOptions, ModelOptions
-from tsdb.mining.population import Floats, Population
+from tsdb.mining.options import DtwKMeansOptions, GrailOptions, KShapeOptions, ModelOptions
+from tsdb.mining.population import Floats, Population, Prepare
 from tsdb.runner import Progress
 
 Columns = tuple[NDArray[Any], ...]  # Each has a number or a vector for every series.
@@ -32,8 +32,8 @@ class Fit(Protocol):
         """With how many series `apply` compares each."""
 
     @staticmethod
-    def prepare(series: NDArray[Any]) -> Floats:
-        """Raw (rows, length, channels) in the form that the other methods take."""
+    def preparer(options: Any) -> Prepare:
+        """What puts raw (rows, length, channels) in the form that the other methods take."""
 
     @staticmethod
     def of(population: Population, options: Any, report: Progress) -> "Fit": ...
@@ -59,8 +59,10 @@ class ModelKind(NamedTuple):
     columns: dict[str, str]  # The SQL types of its table's columns after id. A BLOB is a vector.
     axes: dict[str, tuple[str, ...]]  # The names under which tsdb_models lists its arrays' sizes.
     depends_on_order: bool = False  # Rows must then be read by id, which is slower.
+    any_lengths: bool = False  # Its arrays of series, centroids too, are then padded with NaN.
     stores_vectors: bool = False  # Otherwise a row's columns are computed whenever they are read.
-    # For a `Clustering`, SQL for a member's `series` as it is drawn beside its `:centroid`.
+    # For a `Clustering`, SQL for a member's `series` as it is drawn beside its `:centroid`,
+    # given how the model does `:normalize`.
     member_sql: str | None = None
 
     @property
@@ -81,6 +83,12 @@ def _grail() -> type[Fit]:
     return Grail
 
 
+def _dtw_kmeans() -> type[Fit]:
+    from tsdb.mining.dtw_kmeans import DtwKMeans
+
+    return DtwKMeans
+
+
 KSHAPE = ModelKind(
     "kshape",
     KShapeOptions,
@@ -98,7 +106,16 @@ GRAIL = ModelKind(
     depends_on_order=True,  # A sketch does, whereas k-Shape's sums are exact in any order.
     stores_vectors=True,
 )
-KINDS = {kind.name: kind for kind in (KSHAPE, GRAIL)}
+DTW_KMEANS = ModelKind(
+    "dtw_kmeans",
+    DtwKMeansOptions,
+    _dtw_kmeans,
+    columns={"cluster": "INTEGER", "distance": "REAL"},
+    axes={"centroids": ("k", "length", "channels")},
+    any_lengths=True,
+    member_sql="ts_znorm(series, :normalize)",
+)
+KINDS = {kind.name: kind for kind in (KSHAPE, GRAIL, DTW_KMEANS)}
 
 
 def kind_of(options: ModelOptions) -> ModelKind:

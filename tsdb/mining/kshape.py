@@ -12,14 +12,13 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from tsdb.errors import DataError
 from tsdb.kernels.normalize import normalized
 from tsdb.kernels.shapes.centroid_sums import member_sums
 from tsdb.kernels.shapes.correlation import TIE, Floats, peaks, spectra, units
 from tsdb.mining.options import KShapeOptions
-from tsdb.mining.population import Ids, Least, Population, hashed
+from tsdb.mining.population import Ids, Least, Population, Prepare, hashed
 from tsdb.mining.shape_extraction import extract, first_probes
 from tsdb.runner import Progress
 
@@ -45,8 +44,8 @@ class KShape:
     iterations: int
 
     @staticmethod
-    def prepare(series: NDArray[Any]) -> Floats:
-        return units(series)
+    def preparer(options: KShapeOptions) -> Prepare:
+        return units
 
     @staticmethod
     def of(population: Population, options: KShapeOptions, report: Progress) -> "KShape":

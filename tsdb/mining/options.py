@@ -5,8 +5,10 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, Self
 
-from tsdb.checks import real, whole
+from tsdb.bands import parse_band
+from tsdb.checks import choice, real, whole
 from tsdb.errors import ProgrammingError
+from tsdb.series import NORMALIZATIONS
 
 MAX_CLUSTERS = 10_000
 MAX_LANDMARKS = 1000
@@ -19,11 +21,18 @@ def _positive(value: Any, name: str, most: float) -> float:
     return number
 
 
+def _band(value: Any, _: str) -> int | str:
+    band = parse_band(value)
+    return value if isinstance(value, str) else band.radius
+
+
 _CHECKS: dict[str, Callable[[Any, str], Any]] = {
     "k": partial(whole, least=1, most=MAX_CLUSTERS),
     "n_init": partial(whole, least=1, most=10_000),
     "max_iter": partial(whole, least=1, most=1_000_000),
     "seed": whole,
+    "band": _band,
+    "normalize": lambda value, name: choice(value, name, NORMALIZATIONS),
     "landmarks": partial(whole, least=1, most=MAX_LANDMARKS),
     "dims": partial(whole, least=1, most=MAX_LANDMARKS),
     "sketch": partial(whole, least=2, most=MAX_LANDMARKS),
@@ -59,6 +68,24 @@ class KShapeOptions(ModelOptions):
     def parse(cls, **given: Any) -> Self:
         if given.get("k") is None:
             raise ProgrammingError("k-Shape needs the number of clusters, as in kshape(beats, k=5)")
+        return super().parse(**given)
+
+
+@dataclass(frozen=True)
+class DtwKMeansOptions(ModelOptions):
+    """In SQL, `band` and `normalize` default to the collection's."""
+
+    k: int
+    band: int | str = "full"
+    normalize: str = "none"
+    n_init: int = 3
+    max_iter: int = 100
+    seed: int = 0
+
+    @classmethod
+    def parse(cls, **given: Any) -> Self:
+        if given.get("k") is None:
+            raise ProgrammingError("DTW k-means needs the number of clusters, as in dtw_kmeans(beats, k=5)")
         return super().parse(**given)
 
 

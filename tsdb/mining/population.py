@@ -2,9 +2,11 @@
 
 A fit sees them only through `Population.reduce`: a step on each block, and a merge of the small
 results. Random choices are hashes of ids, so they do not depend on how rows fall into blocks.
+
+For a kind of model that takes series of any lengths, each array pads its shorter ones with NaN.
 """
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing
 from typing import Any, Protocol, TypeVar
 
@@ -28,7 +30,7 @@ _KEPT_VALUES = 2**23
 
 class Population(Protocol):
     count: int
-    shape: tuple[int, int]
+    shape: tuple[int, int]  # Of the longest.
 
     def reduce(
         self, step: Step[Partial], merge: Merge[Partial], comparisons: int, progress: Callable[[int], object]
@@ -63,7 +65,7 @@ class LocalPopulation:
     ) -> Partial:
         if not self._kept and self.count * self.shape[0] * self.shape[1] <= _KEPT_VALUES:
             ids, series = zip(*self._read())
-            self._kept = [(np.concatenate(ids), self._prepare(np.concatenate(series)))]
+            self._kept = [(np.concatenate(ids), self._prepare(joined(series)))]
 
         def run(block: Batch) -> tuple[int, Partial]:
             ids, series = block
@@ -101,6 +103,38 @@ def blocks(batches: Iterable[Batch], comparisons: int) -> Iterator[Batch]:
             yield ids[start : start + rows], series[start : start + rows]
 
 
+def padding_runs(lengths: Ids, channels: int) -> Iterator[slice]:
+    """Runs of series that, padded to their longest, make a few blocks."""
+    start = 0
+    while start < len(lengths):
+        widths = np.maximum.accumulate(lengths[start : start + 4 * block_rows((lengths[start], channels))])
+        values = widths * channels * np.arange(1, len(widths) + 1)
+        stop = start + max(int(values.searchsorted(4 * _BLOCK_VALUES, "right")), 8)
+        yield slice(start, stop)
+        start = stop
+
+
+def padded(points: NDArray[Any], lengths: Ids) -> NDArray[Any]:
+    """Series that lie end to end as (rows, length, channels)."""
+    shape = len(lengths), int(lengths.max()), points.shape[1]
+    if len(points) == shape[0] * shape[1]:
+        return points.reshape(shape)
+    series = np.full(shape, np.nan, points.dtype)
+    series[np.arange(shape[1]) < lengths[:, None]] = points
+    return series
+
+
+def joined(parts: Sequence[NDArray[Any]]) -> NDArray[Any]:
+    """`np.concatenate`, which first pads arrays of series to one length."""
+    if len({part.shape[1:] for part in parts}) > 1:
+        longest = max(part.shape[1] for part in parts)
+        parts = [
+            np.pad(part, ((0, 0), (0, longest - part.shape[1]), (0, 0)), constant_values=np.nan)
+            for part in parts
+        ]
+    return np.concatenate(parts)
+
+
 def sampled(batch: Batch, share: float, seed: int) -> Batch:
     # Its own stream, so that the sample's draws from `seed` are as random as any others.
     kept = hashed(batch[0], ~seed) < share * 2.0**64
@@ -128,4 +162,4 @@ class Least:
 
     def merge(self, *others: "Least") -> "Least":
         parts = [(part.keys, part.ids, part.payload) for part in (self, *others)]
-        return Least(self.limit, *map(np.concatenate, zip(*parts)))
+        return Least(self.limit, *map(joined, zip(*parts)))

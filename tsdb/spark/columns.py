@@ -1,14 +1,16 @@
 """Array columns of a DataFrame, and their Arrow batches as numpy."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 from pyspark.sql import Column, DataFrame, functions, types
 
 from tsdb.errors import DataError, ProgrammingError
-from tsdb.mining.population import Ids
+from tsdb.mining.population import Batch, Ids, padded, padding_runs
 from tsdb.series import as_floats, as_series
 
 Batches = Iterable[pa.RecordBatch]
@@ -56,20 +58,31 @@ def ids_of(column: pa.Array) -> Ids:
     return column.to_numpy()
 
 
-def series_of(column: pa.Array, ids: Ids | None = None) -> NDArray[Any]:
-    """A column that is not empty as a checked (rows, length, channels) array."""
+def series_batches(column: pa.Array, ids: Ids | None, any_lengths: bool) -> Iterator[Batch]:
+    """A column that is not empty as checked arrays, with their ids or else their positions."""
+    keys = np.arange(len(column)) if ids is None else ids
+    if (regular := regular_series(column)) is not None:
+        yield keys, regular
+        return
+    rows = each_series(column, ids)  # Row by row, which also names any culprit.
+    check_alike({row.shape for row in rows}, any_lengths)
+    lengths = np.array(list(map(len, rows)))
+    for run in padding_runs(lengths, rows[0].shape[1]):
+        yield keys[run], padded(np.concatenate(rows[run]), lengths[run])
+
+
+def regular_series(column: pa.Array) -> NDArray[Any] | None:
+    """The column as (rows, length, channels), if all its rows are sound and of one shape."""
     values, shape, regular = column, [len(column)], True
     while pa.types.is_list(values.type) or pa.types.is_large_list(values.type):
         sizes = values.value_lengths().fill_null(0).to_numpy()
         regular = regular and sizes.min() == sizes.max() > 0
         values, shape = values.flatten(), [*shape, int(sizes[0]) if regular else 0]
     flat = as_floats(values.to_numpy(zero_copy_only=False), "a series")
-    try:
+    with suppress(DataError):
         if regular:
             return as_series(flat.reshape(shape[0] * shape[1], -1)).reshape(shape[0], shape[1], -1)
-    except DataError:
-        pass  # Row by row, to name the culprit.
-    raise unequal({row.shape for row in each_series(column, ids)})
+    return None
 
 
 def each_series(column: pa.Array, ids: Ids | None) -> list[NDArray[Any]]:
@@ -83,8 +96,13 @@ def each_series(column: pa.Array, ids: Ids | None) -> list[NDArray[Any]]:
     return rows
 
 
-def unequal(shapes: set[Any]) -> DataError:
-    return DataError(
-        f"the series' (length, channels) run from {min(shapes)} to {max(shapes)}; "
-        "shapes are compared at one length, so resample them first, as ts_resample does"
-    )
+def check_alike(shapes: set[Any], any_lengths: bool) -> None:
+    if any_lengths and len(channels := {count for _, count in shapes}) > 1:
+        raise DataError(
+            f"the series have from {min(channels)} to {max(channels)} channels, but need one number"
+        )
+    if not any_lengths and len(shapes) > 1:
+        raise DataError(
+            f"the series' (length, channels) run from {min(shapes)} to {max(shapes)}; "
+            "shapes are compared at one length, so resample them first, as ts_resample does"
+        )

@@ -18,11 +18,10 @@ from tsdb.extension.models.open_models import find_model
 from tsdb.extension.models.tables import create_fitted
 from tsdb.extension.session import Session
 from tsdb.mining.kinds import Fit, kind_of
-from tsdb.mining.options import GrailOptions, KShapeOptions, ModelOptions
-from tsdb.mining.population import block_rows
+from tsdb.mining.options import DtwKMeansOptions, GrailOptions, KShapeOptions, ModelOptions
+from tsdb.mining.population import blocks
 from tsdb.runner import Progress
-from tsdb.series import check_shapes
-from tsdb.spark.columns import map_batches, series_column, series_of
+from tsdb.spark.columns import map_batches, series_batches, series_column
 from tsdb.spark.population import SparkPopulation
 
 _SPARK_TYPES = {
@@ -39,7 +38,7 @@ class Model:
         self.fit = fit
 
     def transform(self, frame: DataFrame, series: str = "series", prefix: str = "") -> DataFrame:
-        """Add the columns that the model's table has: cluster, distance and shift, or vector."""
+        """Add the columns that the model's table has: cluster, distance and (k-Shape's) shift, or vector."""
         series_column(frame, series)
         columns = kind_of(self.fit.options).columns
         added = [types.StructField(prefix + name, _SPARK_TYPES[type]) for name, type in columns.items()]
@@ -79,6 +78,26 @@ def fit_kshape(
     return _fit(frame, series, id, options, on_progress)
 
 
+def fit_dtw_kmeans(
+    frame: DataFrame,
+    k: int,
+    *,
+    series: str = "series",
+    id: str | None = "id",
+    band: int | str | None = None,
+    normalize: str | None = None,
+    n_init: int | None = None,
+    max_iter: int | None = None,
+    seed: int | None = None,
+    on_progress: Progress | None = None,
+) -> Model:
+    """k-means under DTW, with the options of the SQL table. The defaults are 'full' and 'none'."""
+    options = DtwKMeansOptions.parse(
+        k=k, band=band, normalize=normalize, n_init=n_init, max_iter=max_iter, seed=seed
+    )
+    return _fit(frame, series, id, options, on_progress)
+
+
 def fit_grail(
     frame: DataFrame,
     *,
@@ -109,23 +128,26 @@ def fit_grail(
 def _fit(
     frame: DataFrame, series: str, id: str | None, options: ModelOptions, report: Progress | None
 ) -> Model:
-    algorithm = kind_of(options).load()
+    kind = kind_of(options)
+    algorithm = kind.load()
     with ExitStack() as cleanup:
-        population = SparkPopulation.of(frame, series, id, algorithm.prepare, cleanup)
+        population = SparkPopulation.of(
+            frame, series, id, algorithm.preparer(options), kind.any_lengths, cleanup
+        )
         return Model(algorithm.of(population, options, report or (lambda *_: None)))
 
 
 def _apply(
     model: Fit, series: str, names: list[str], batches: Iterable[pa.RecordBatch]
 ) -> Iterator[pa.RecordBatch]:
-    rows = block_rows(model.shape)
+    prepare, any_lengths = model.preparer(model.options), kind_of(model.options).any_lengths
     for batch in batches:
-        for start in range(0, len(batch), rows):
-            block = batch.slice(start, rows)
-            values = series_of(block[series])
-            check_shapes("the DataFrame", values.shape[1:], "the model", model.shape)
-            added = map(_arrow, model.apply(model.prepare(values)))
-            yield pa.RecordBatch.from_arrays([*block.columns, *added], names)
+        start = 0
+        for _, values in blocks(series_batches(batch[series], None, any_lengths), model.comparisons):
+            fitting.check_fits("the DataFrame", values.shape[1:], "the model", model)
+            added = map(_arrow, model.apply(prepare(values)))
+            yield pa.RecordBatch.from_arrays([*batch.slice(start, len(values)).columns, *added], names)
+            start += len(values)
 
 
 def _arrow(column: NDArray[Any]) -> pa.Array:

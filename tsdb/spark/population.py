@@ -13,8 +13,8 @@ from pyspark import RDD, StorageLevel
 from pyspark.sql import DataFrame, functions
 
 from tsdb.errors import DataError
-from tsdb.mining.population import Batch, Merge, Partial, Prepare, Step, blocks, sampled
-from tsdb.spark.columns import id_column, ids_of, map_batches, series_column, series_of, unequal
+from tsdb.mining.population import Batch, Merge, Partial, Prepare, Step, blocks, joined, sampled
+from tsdb.spark.columns import check_alike, id_column, ids_of, map_batches, series_batches, series_column
 
 _FAN_IN = 64  # The most partial results that one process merges.
 
@@ -30,18 +30,26 @@ class SparkPopulation:
 
     @classmethod
     def of(
-        cls, frame: DataFrame, series: str, id: str | None, prepare: Prepare, cleanup: ExitStack
+        cls,
+        frame: DataFrame,
+        series: str,
+        id: str | None,
+        prepare: Prepare,
+        any_lengths: bool,
+        cleanup: ExitStack,
     ) -> "SparkPopulation":
         values = series_column(frame, series)
         ids = functions.xxhash64(values) if id is None else id_column(frame, id)
-        packed = map_batches(frame.select(ids.alias("id"), values.alias("series")), _pack, "block binary")
+        pack = functools.partial(_pack, any_lengths)
+        packed = map_batches(frame.select(ids.alias("id"), values.alias("series")), pack, "block binary")
         batches = _cached(packed.rdd.map(lambda row: pickle.loads(row[0])), cleanup)
         count, shapes, problems = batches.map(_census).fold((0, set(), []), _add_census)
         if problems:
             raise problems[0]
-        if len(shapes) != 1:
-            raise unequal(shapes) if shapes else DataError("there are no rows to fit on in the DataFrame")
-        return cls(batches, count, shapes.pop(), prepare, cleanup)
+        if not shapes:
+            raise DataError("there are no rows to fit on in the DataFrame")
+        check_alike(shapes, any_lengths)
+        return cls(batches, count, max(shapes), prepare, cleanup)
 
     def reduce(
         self, step: Step[Partial], merge: Merge[Partial], comparisons: int, progress: Callable[[int], object]
@@ -78,10 +86,10 @@ def _cached(batches: RDD, cleanup: ExitStack) -> RDD:
 def _joined(batches: Iterable[Batch]) -> Iterator[Batch]:
     if parts := [batch for batch in batches if len(batch[0])]:
         ids, series = zip(*parts)
-        yield np.concatenate(ids), np.concatenate(series)
+        yield np.concatenate(ids), joined(series)
 
 
-def _pack(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+def _pack(any_lengths: bool, batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
     """Each block as one value, which the JVM then moves without looking inside.
 
     Bad data travels as a value too: raised here, it would be retried, and reach the user in a Java trace.
@@ -89,8 +97,7 @@ def _pack(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
     parts: Iterable[Any]
     for batch in batches:
         try:
-            ids = ids_of(batch["id"])
-            parts = blocks([(ids, series_of(batch["series"], ids))], 1)
+            parts = list(blocks(series_batches(batch["series"], ids_of(batch["id"]), any_lengths), 1))
         except DataError as error:
             parts = [error]
         for part in parts:

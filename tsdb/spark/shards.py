@@ -25,7 +25,15 @@ from tsdb.checks import whole
 from tsdb.dbapi.connection import Connection, FilePath, connect
 from tsdb.errors import DataError, IntegrityError, OperationalError, ProgrammingError
 from tsdb.search.ranking import ranked
-from tsdb.spark.columns import each_series, id_column, ids_of, map_batches, named, series_column, series_of
+from tsdb.spark.columns import (
+    each_series,
+    id_column,
+    ids_of,
+    map_batches,
+    named,
+    regular_series,
+    series_column,
+)
 from tsdb.spark.population import tree_reduce
 from tsdb.store import definition
 
@@ -148,9 +156,8 @@ def _write_partition(
 
 def _insert(con: Connection, collection: str, batch: pa.RecordBatch) -> None:
     ids = ids_of(batch["id"])
-    try:
-        series: Any = series_of(batch["series"], ids)
-    except DataError:  # Unequal lengths are welcome here, and anything worse is raised again.
+    series: Any = regular_series(batch["series"])
+    if series is None:
         series = each_series(batch["series"], ids)
     con.insert(collection, series, ids, **batch.drop_columns(["id", "series"]).to_pydict())
 

@@ -11,9 +11,9 @@ import numpy as np
 
 from tsdb.errors import DatabaseError, DataError
 from tsdb.series import MAX_CHANNELS, Series, as_series
+from tsdb.series import NORMALIZATIONS as NORMALIZATIONS
 from tsdb.sqltext import quote_name, quote_text
 
-NORMALIZATIONS = ("none", "zscore", "shared")  # In the order of the kernels' modes.
 DTYPES = ("float64", "float32")
 _LARGEST_SINGLE = float(np.finfo(np.float32).max)
 
@@ -86,11 +86,11 @@ TIME_COLUMNS = (Column("first_time", "TEXT"), Column("step", "REAL"))
 def to_sql(name: str, columns: Iterable[Column], options: Mapping[str, object]) -> str:
     """The statement that creates a collection. Running it is what checks the options."""
     parts = [f"{quote_name(column.name)} {column.type} {column.index}".rstrip() for column in columns]
-    parts += [f"{option}={_literal(value)}" for option, value in options.items()]
+    parts += [f"{option}={literal(value)}" for option, value in options.items()]
     return f"CREATE VIRTUAL TABLE {quote_name(name)} USING tsdb({', '.join(parts)})"
 
 
-def _literal(value: object) -> object:
+def literal(value: object) -> object:
     return quote_text(value) if isinstance(value, str) else int(value) if isinstance(value, bool) else value
 
 

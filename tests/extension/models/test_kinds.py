@@ -29,7 +29,7 @@ class Extremes:
 
     comparisons = 2
     shape = property(lambda self: self.centroids.shape[1:])
-    prepare = staticmethod(np.asarray)
+    preparer = staticmethod(lambda _: np.asarray)
 
     @staticmethod
     def of(population, options, report):

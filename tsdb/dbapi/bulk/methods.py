@@ -1,6 +1,6 @@
 """The work behind a connection's batch methods."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import closing, suppress
 from typing import Any
 
@@ -14,10 +14,13 @@ from tsdb.dbapi.bulk import batches
 from tsdb.dbapi.bulk.frames import split_frame
 from tsdb.dbapi.conversion import SQL_TYPES, to_sql
 from tsdb.errors import DataError, ProgrammingError
+from tsdb.extension.arguments import among_ids
+from tsdb.extension.arguments import ids as as_json
 from tsdb.extension.collections.clock import time_checks
 from tsdb.extension.functions.searches import band_for
 from tsdb.extension.registration import open_session
 from tsdb.extension.session import Session
+from tsdb.runner import total_memory
 from tsdb.store.collection import Collection, Ids
 from tsdb.store.writing import runs
 from tsdb.store.writing.writer import CollectionWriter
@@ -149,6 +152,47 @@ def knn(session: Session, name: str, queries: Any, k: Any, band: Any) -> tuple[I
             check_query(query, collection.settings, f"query {number}")
         entry = session.searches.begin("knn", collection.name)
         return Search(session.indexes, collection, SearchOptions(band, k), entry).nearest_each(queries)
+
+
+def distances(session: Session, name: str, among: Any, band: Any) -> tuple[Ids, NDArray[np.float64]]:
+    from tsdb.kernels.dtw.many_pairs import Located
+    from tsdb.mining.dtw_distances import fill_condensed
+    from tsdb.search.tapes import read_spans
+    from tsdb.store.spans import whole_rows
+
+    with session.store.snapshot():
+        collection = session.catalog.collection(name)
+        band, wanted = band_for(collection, band), given_ids(among)
+        count = collection.count() if wanted is None else len(collection.ids(wanted))
+        condensed = _room_for_pairs(count)
+        spans = whole_rows(collection, wanted).by_id()
+        if count > 1:
+            with session.searches.begin("distances", collection.name) as entry:
+                entry.add({"candidates": count, "series_read": count, "dtw_computed": len(condensed)})
+                rows = Located.end_to_end(read_spans(collection, spans, entry), spans.sizes)
+                rows.normalize(collection.settings.mode)
+                fill_condensed(rows, band, session.runner, condensed)
+    return spans.ids, condensed
+
+
+def _room_for_pairs(count: int) -> NDArray[np.float64]:
+    pairs = count * (count - 1) // 2
+    if 8 * pairs <= total_memory() // 2:  # Most users of the matrix, `linkage` among them, copy it.
+        with suppress(MemoryError):
+            return np.empty(pairs)
+    raise DataError(
+        f"the distances of {count:,} rows take {8 * pairs / 1e9:,.1f} GB, over half of the memory here; "
+        "choose fewer with among, or group them with dtw_kmeans"
+    )
+
+
+def given_ids(among: Any) -> Ids | None:
+    """The sorted, distinct ids of a method's `among`: any sequence of them, or JSON text as in SQL."""
+    if among is None or isinstance(among, str):
+        return among_ids(among)
+    if not isinstance(among, Iterable) or getattr(among, "ndim", 1) != 1 or isinstance(among, bytes):
+        raise ProgrammingError(f"among must be a sequence of ids, not {among!r:.40}")
+    return among_ids(as_json(among))
 
 
 def warm_up() -> None:

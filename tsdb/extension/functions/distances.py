@@ -1,16 +1,20 @@
-"""dtw, euclidean, dtw_path and the lower bounds."""
+"""dtw, euclidean, dtw_path, dtw_average and the lower bounds."""
 
 import functools
+from collections import deque
 from collections.abc import Callable, Iterable
 from types import ModuleType
 from typing import Any
 
+import apsw
+
 from tsdb.bands import FULL, Band, parse_band
 from tsdb.checks import whole
-from tsdb.errors import DataError
+from tsdb.errors import DataError, ProgrammingError
 from tsdb.extension.session import Session
 from tsdb.extension.table_function import ArrayRows, SqlRow, create_table_function
-from tsdb.series import Series, as_series
+from tsdb.runner import Runner
+from tsdb.series import Series, as_series, encode
 
 _KEPT_BYTES = 1 << 20
 
@@ -57,6 +61,41 @@ def register(session: Session) -> None:
     session.create_function("lb_improved", _on_pair(lambda *pair: _pairs().lb_improved(*pair)), 2, 3)
     session.create_function("lb_paa", _on_pair(lb_paa), 4)
     create_table_function(session.db, "dtw_path", "i, j", dtw_path, "i, j")
+    average: Any = functools.partial(_Average, runner)
+    for arity in 1, 2:
+        session.db.create_window_function("dtw_average", average, arity, flags=apsw.SQLITE_INNOCUOUS)
+
+
+class _Average:
+    """dtw_average. Like avg(), it skips NULL."""
+
+    def __init__(self, runner: Runner) -> None:
+        self._runner, self._band = runner, FULL
+        self._series: deque[Series] = deque()
+
+    def step(self, value: Any, band: Any = None) -> None:
+        band = FULL if band is None else parse_band(band)
+        if value is None:
+            return
+        series = as_series(value, f"dtw_average's series {len(self._series) + 1}")
+        if self._series and band != self._band:
+            raise ProgrammingError("dtw_average needs the same band for every row of a group")
+        _pairs().check_pair(self._series[0] if self._series else series, series, band)
+        self._series.append(series)
+        self._band = band
+
+    def inverse(self, value: Any, _: Any = None) -> None:
+        if value is not None:
+            self._series.popleft()
+
+    def value(self) -> bytes | None:
+        if not self._series:
+            return None
+        from tsdb.mining.dtw_kmeans import average
+
+        return encode(average(self._series, self._band, self._runner))
+
+    final = value
 
 
 def _on_pair(function: Callable[..., Any]) -> Callable[..., Any]:

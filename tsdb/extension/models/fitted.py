@@ -5,12 +5,13 @@ from typing import Any, Generic, TypeVar
 
 import numpy as np
 
+from tsdb.extension.models.fitting import check_fits
 from tsdb.extension.session import Session
-from tsdb.extension.shape_rows import batches
+from tsdb.extension.shape_rows import batches, padded_batches
 from tsdb.extension.table_function import SqlRow
 from tsdb.mining.kinds import Columns, Fit, kind_of
-from tsdb.mining.population import Floats, Ids, blocks
-from tsdb.series import as_series, check_shapes, encode
+from tsdb.mining.population import Batch, Floats, Ids, blocks
+from tsdb.series import as_series, encode
 from tsdb.store import models
 from tsdb.store.collection import Collection
 
@@ -29,8 +30,8 @@ class Fitted(Generic[SomeFit]):
 
     def __init__(self, session: Session, entry: models.StoredModel, model: SomeFit) -> None:
         self.session, self.entry = session, entry
-        self.model = model
-        self.row_bytes = 8 * (1 + len(kind_of(model.options).columns))
+        self.model, self.kind, self.prepare = model, kind_of(model.options), model.preparer(model.options)
+        self.row_bytes = 8 * (1 + len(self.kind.columns))
         self._stamp: Hashable = None
         self._lookups = 0
         self._listing: Columns | None = None
@@ -42,8 +43,14 @@ class Fitted(Generic[SomeFit]):
     def prepared(self, value: object) -> Floats:
         """A user's series, as the model takes a batch of one."""
         query = as_series(value, "the query")
-        check_shapes("the query", query.shape, f"the model {self.entry.name!r}", self.model.shape)
-        return self.model.prepare(query[None])
+        check_fits("the query", query.shape, f"the model {self.entry.name!r}", self.model)
+        return self.prepare(query[None])
+
+    def batches(self, ids: Ids) -> Iterator[Batch]:
+        """The raw rows with these sorted ids."""
+        if self.kind.any_lengths:
+            return padded_batches(self.collection, ids)
+        return batches(self.collection, self.model.shape, ids)
 
     def runs(self, ids: Ids | None = None) -> Iterator[Any]:
         """The current rows by id: their ids, then `results`. No read of the store stays open between runs."""
@@ -78,10 +85,13 @@ class Fitted(Generic[SomeFit]):
 
     def results(self, ids: Ids) -> Columns:
         """The model's columns for the sorted, existing `ids`."""
-        model = self.model
-        work = blocks(batches(self.collection, model.shape, ids), model.comparisons)
-        each: Any = self.session.runner.map if len(ids) > 8 else map
-        return _joined(each(lambda block: model.apply(model.prepare(block[1])), work))
+        runner, work = self.session.runner, blocks(self.batches(ids), self.model.comparisons)
+        if len(ids) > 8:
+            return _joined(runner.map(self._apply, work))
+        return _joined(runner.call(self._apply, block) for block in work)
+
+    def _apply(self, block: Batch) -> Columns:
+        return self.model.apply(self.prepare(block[1]))
 
 
 def _joined(parts: Iterator[Columns]) -> Columns:

@@ -2,15 +2,17 @@
 
 import dataclasses
 import json
+from collections.abc import Iterator
+from functools import partial
 
 import apsw
 import numpy as np
 
 from tsdb.errors import DataError, NotSupportedError
-from tsdb.extension.shape_rows import batches, unordered_batches
+from tsdb.extension.shape_rows import batches, padded_batches, unordered_batches
 from tsdb.mining.kinds import KINDS, Fit, kind_of
 from tsdb.mining.options import ModelOptions
-from tsdb.mining.population import Ids, LocalPopulation
+from tsdb.mining.population import Batch, Ids, LocalPopulation
 from tsdb.runner import Runner
 from tsdb.series import check_shapes
 from tsdb.store import models
@@ -18,22 +20,35 @@ from tsdb.store.collection import Collection
 
 
 def fit(collection: Collection, options: ModelOptions, ids: Ids | None, runner: Runner) -> Fit:
-    shape, count = collection.shape(), collection.count() if ids is None else len(ids)
-    if not shape or not count:
+    kind, count = kind_of(options), collection.count() if ids is None else len(ids)
+    if not count:
         raise DataError(
-            f"there are no rows to fit on in {collection.name!r}" + (" that match" if shape else "")
+            f"there are no rows to fit on in {collection.name!r}" + " that match" * bool(collection.count())
         )
-    kind = kind_of(options)
-    algorithm, read = kind.load(), batches if kind.depends_on_order else unordered_batches
-    population = LocalPopulation(
-        lambda: read(collection, shape, ids), count, shape, algorithm.prepare, runner
-    )
-    return algorithm.of(population, options, runner.report)
+    if not kind.any_lengths:
+        collection.shape()  # The rows that it is not fitted on must go through it too.
+    shortest, longest = collection.lengths(ids)
+    algorithm, shape = kind.load(), (longest, collection.settings.channels)
+
+    def read() -> Iterator[Batch]:
+        if shortest < longest:
+            return padded_batches(collection, ids)
+        return (batches if kind.depends_on_order else unordered_batches)(collection, shape, ids)
+
+    population = LocalPopulation(read, count, shape, algorithm.preparer(options), runner)
+    return runner.call(partial(algorithm.of, population, options), runner.report)
+
+
+def check_fits(what: str, shape: tuple[int, ...], name: str, model: Fit) -> None:
+    """Refuse series of a shape that the model cannot take."""
+    length = model.shape[0] if kind_of(model.options).any_lengths else shape[0]
+    check_shapes(what, (length, shape[1]), name, model.shape)
 
 
 def save(db: apsw.Connection, name: str, collection: Collection, model: Fit, where: str | None) -> None:
-    if shape := collection.shape():
-        check_shapes(f"the rows of {collection.name!r}", shape, "the model", model.shape)
+    any_shape = 0, collection.settings.channels
+    if shape := any_shape if kind_of(model.options).any_lengths else collection.shape():
+        check_fits(f"the rows of {collection.name!r}", shape, "the model", model)
     fields = {field.name: getattr(model, field.name) for field in dataclasses.fields(model)}
     arrays = {name: value for name, value in fields.items() if isinstance(value, np.ndarray)}
     facts = {name: value for name, value in fields.items() if name not in arrays}

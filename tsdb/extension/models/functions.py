@@ -14,8 +14,8 @@ from tsdb.extension.session import Session
 from tsdb.extension.shape_rows import batches, counted
 from tsdb.extension.table_function import SqlRow, create_table_function
 from tsdb.mining.kinds import GRAIL, KINDS, Clustering, ModelKind
-from tsdb.mining.population import Least, hashed
-from tsdb.series import encode
+from tsdb.mining.population import Least, hashed, joined
+from tsdb.series import encode, unpadded
 from tsdb.sqltext import quote_name
 from tsdb.store.collection import Collection
 
@@ -55,7 +55,7 @@ class _ClusterFunctions:
             return None
         with self._session.store.snapshot():
             fitted: Fitted[Clustering] = self._open_models.get(model, self._kind)
-        clusters, *_ = fitted.model.apply(fitted.prepared(series))
+        clusters, *_ = self._session.runner.call(fitted.model.apply, fitted.prepared(series))
         return clusters.item()
 
     def centroids(self, model: Any) -> list[SqlRow]:
@@ -63,7 +63,9 @@ class _ClusterFunctions:
         sizes = np.zeros(len(fitted.model.centroids), np.int64)
         for _, clusters, *_ in fitted.runs():
             sizes += np.bincount(clusters, minlength=len(sizes))
-        return list(zip(range(len(sizes)), sizes.tolist(), map(encode, fitted.model.centroids)))
+        return list(
+            zip(range(len(sizes)), sizes.tolist(), (encode(unpadded(row)) for row in fitted.model.centroids))
+        )
 
     def silhouette(self, model: Any, sample: Any = None) -> float | None:
         from tsdb.mining.silhouette import silhouette
@@ -76,12 +78,7 @@ class _ClusterFunctions:
             if not len(ids := fitted.collection.ids()):
                 return None
             ids = np.sort(Least(size, hashed(ids, ~fitted.model.options.seed), ids, ids).ids)
-            series = np.concatenate(
-                [
-                    fitted.model.prepare(rows)
-                    for _, rows in batches(fitted.collection, fitted.model.shape, ids)
-                ]
-            )
+            series = joined([fitted.prepare(rows) for _, rows in fitted.batches(ids)])
             clusters, *_ = fitted.results(ids)
             return silhouette(fitted.model, series, clusters, self._session.runner)
 

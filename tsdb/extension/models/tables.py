@@ -19,8 +19,10 @@ from tsdb.extension.table_function import SqlRow
 from tsdb.mining.kinds import KINDS, Fit, ModelKind, kind_of
 from tsdb.sqltext import quote_name
 from tsdb.store import models
+from tsdb.store.definition import literal
 
 _SCAN, _BY_ID = range(2)
+_INHERITED = "band", "normalize"  # Options that default to the collection's.
 
 
 def create_modules(open_models: OpenModels) -> None:
@@ -37,7 +39,8 @@ def create_fitted(session: Session, name: str, collection: str | None, model: Fi
         source = session.catalog.collection(collection)
         save(session.db, name, source, model, None)
         kind = kind_of(model.options).name
-        options = [f"{key}={value}" for key, value in vars(model.options).items() if value is not None]
+        given = {key: value for key, value in vars(model.options).items() if value is not None}
+        options = [f"{key}={literal(value)}" for key, value in given.items()]
         arguments = ", ".join([quote_name(source.name), *options])
         session.db.execute(f"CREATE VIRTUAL TABLE main.{quote_name(name)} USING {kind}({arguments})")
 
@@ -78,7 +81,8 @@ class _Module:
             )
         collection = session.catalog.collection(named[0] if named else given.pop("collection", None))
         where = given.pop("where", None)
-        options = self.kind.options.parse(**given)
+        inherited = {name: getattr(collection.settings, name) for name in _INHERITED if name in known}
+        options = self.kind.options.parse(**inherited | given)
         ids = None if where is None else _matching(session.db, collection.name, where)
         save(session.db, name, collection, fit(collection, options, ids, session.runner), where)
 

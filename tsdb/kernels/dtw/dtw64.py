@@ -166,7 +166,9 @@ def _advance(
     for row in range(STRIP):
         cost = _cost(query, rows(series, row * channels * LANES, LANES), channels)
         if not whole:
-            cost = pick(at_most(first[row], column) & at_most(column, last[row]), cost, splat(math.inf, LANES))
+            cost = pick(
+                at_most(first[row], column) & at_most(column, last[row]), cost, splat(math.inf, LANES)
+            )
         before = left[row]
         best = minimum(minimum(corner, before), above)
         if traced:
@@ -234,7 +236,11 @@ def warp(lanes: PairLanes, limits: Doubles, totals: Doubles, traced: bool) -> No
     cells[0], results[0] = 0.0, math.inf
     for number in range(strips):
         # One channel is compiled apart, without the loop over channels.
-        least = _fill_strip(lanes, 1, number, traced) if channels == 1 else _fill_strip(lanes, channels, number, traced)
+        least = (
+            _fill_strip(lanes, 1, number, traced)
+            if channels == 1
+            else _fill_strip(lanes, channels, number, traced)
+        )
         spend(lanes.poller, (lanes.strips[number].stop - lanes.strips[number].start) * STRIP * (channels + 1))
         if not at_most(least, load(limits, 0, LANES)):
             return
@@ -243,7 +249,7 @@ def warp(lanes: PairLanes, limits: Doubles, totals: Doubles, traced: bool) -> No
 
 
 @routine(forceinline=True)
-def step_back(lanes: PairLanes, lane: int, i: int, j: int) -> tuple[int, int]:
+def step_back(lanes: PairLanes, lane: int, i: int, j: int) -> tuple[Any, Any]:
     """The cell before query position `i` and series position `j` on a traced lane's path, as in dtw_path().
 
     The lane's distance must be finite. Before the first cell comes (-1, -1).

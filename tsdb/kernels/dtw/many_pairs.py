@@ -44,7 +44,9 @@ class Located(NamedTuple):
     @staticmethod
     def end_to_end(points: Floats, lengths: Ints) -> "Located":
         values, starts = contiguous(points), np.cumsum(lengths) - lengths
-        return Located(values, address_of(values) + starts * (8 * values.shape[1]), contiguous(lengths, np.int64))
+        return Located(
+            values, address_of(values) + starts * (8 * values.shape[1]), contiguous(lengths, np.int64)
+        )
 
     @property
     def channels(self) -> int:
@@ -72,7 +74,9 @@ def squared_distances(queries: Located, series: Located, band: Band, limits: Flo
     return totals
 
 
-def add_deviations(queries: Located, series: Located, band: Band, scales: Floats, sums: Ints, into: Ints) -> None:
+def add_deviations(
+    queries: Located, series: Located, band: Band, scales: Floats, sums: Ints, into: Ints
+) -> None:
     """Align each series to its query, and add to sums[into], which is (query positions, channels + 1).
 
     A position gets the differences of the points that meet it from its own value, times their channel's
@@ -136,7 +140,9 @@ def _seat_pairs(lanes: PairLanes, queries: Any, sizes: Any, series: Any, lengths
 
 
 @kernel
-def _measure(address: int, queries: Any, sizes: Any, series: Any, lengths: Any, limits: Any, totals: Any) -> None:
+def _measure(
+    address: int, queries: Any, sizes: Any, series: Any, lengths: Any, limits: Any, totals: Any
+) -> None:
     lanes, own_limits, own_totals = _lanes_at(address), local(LANES, np.float64), local(LANES, np.float64)
     for first in range(0, len(series), LANES):
         _seat_pairs(lanes, queries, sizes, series, lengths, first)
@@ -148,7 +154,9 @@ def _measure(address: int, queries: Any, sizes: Any, series: Any, lengths: Any, 
 
 
 @kernel
-def _add(address: int, queries: Any, sizes: Any, series: Any, lengths: Any, scales: Any, targets: Any) -> None:
+def _add(
+    address: int, queries: Any, sizes: Any, series: Any, lengths: Any, scales: Any, targets: Any
+) -> None:
     lanes, limits, totals = _lanes_at(address), local(LANES, np.float64), local(LANES, np.float64)
     channels = lanes.channels
     for lane in range(LANES):
@@ -212,4 +220,6 @@ def _outside(values: Any, count: int, lower: Any, upper: Any) -> float:
 @kernel
 def _normalize(addresses: Any, lengths: Any, mode: int, moments: Any) -> None:
     for row in range(len(addresses)):
-        normalize_in_place(pointer(addresses[row], np.float64), lengths[row], len(moments) // 2, mode, moments)
+        normalize_in_place(
+            pointer(addresses[row], np.float64), lengths[row], len(moments) // 2, mode, moments
+        )
