@@ -19,6 +19,9 @@ from numpy.typing import NDArray
 from tsdb.bands import Band, parse_band
 from tsdb.errors import DataError
 from tsdb.kernels.dtw.many_pairs import Located, check_alignable
+from tsdb.mining.dtw_distances import all_squares, nearest
+from tsdb.mining.dtw_rounds import Extent, Run, Tally, tally
+from tsdb.mining.dtw_starts import Candidates
 from tsdb.mining.options import DtwKMeansOptions
 from tsdb.mining.population import (
     Batch,
@@ -33,9 +36,6 @@ from tsdb.mining.population import (
     padded,
     padding_runs,
 )
-from tsdb.mining.dtw_distances import all_squares, nearest
-from tsdb.mining.dtw_rounds import Extent, Run, Tally, tally
-from tsdb.mining.dtw_starts import Candidates
 from tsdb.runner import Progress, Runner
 from tsdb.series import NORMALIZATIONS, Series, unpadded
 

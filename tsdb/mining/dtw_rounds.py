@@ -14,8 +14,8 @@ import numpy as np
 
 from tsdb.bands import Band
 from tsdb.kernels.dtw.many_pairs import Located, add_deviations
-from tsdb.mining.population import Floats, Ids, Least, joined
 from tsdb.mining.dtw_distances import nearest
+from tsdb.mining.population import Floats, Ids, Least, joined
 
 _COST_BITS = 48  # Kept of each square. Blocks have under 2**15 rows.
 _SUM_BITS = 62  # That sums of deviations are scaled to. One more is left for the rounding in their bounds.

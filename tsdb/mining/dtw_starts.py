@@ -8,8 +8,8 @@ import numpy as np
 
 from tsdb.bands import Band
 from tsdb.kernels.dtw.many_pairs import Located, keogh_bounds
-from tsdb.mining.population import Floats, Ids
 from tsdb.mining.dtw_distances import all_squares, squares_within
+from tsdb.mining.population import Floats, Ids
 
 _CENTRES_TRIED = 64  # Over all clusters, but at least an eighth as many in each.
 

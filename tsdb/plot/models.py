@@ -33,17 +33,23 @@ def clusters(con: Connection, model: str, *, title: str | None = None) -> Figure
         -1, 2
     )
     member_sql = f"SELECT {kind.member_sql} FROM main.{quote_name(collection.name)} WHERE id = :id"
+    setting = (
+        "SELECT ifnull(settings ->> 'normalize', 'zscore') FROM tsdb_models WHERE name = ? COLLATE NOCASE"
+    )
+    (normalize,) = select(con, setting, [model]).fetchone()
 
     columns = count if count < 4 else 2 if count == 4 else max(3, math.isqrt(count))
     figure, drawn = panels(title, count, columns, 3.1, 2.3)
     for axes, (cluster, centroid) in zip(drawn, centroids):
         ids = np.random.default_rng(0).permutation(rows[rows[:, 1] == cluster, 0])
         for id in ids[:_MEMBERS_SHOWN]:
-            (member,) = select(con, member_sql, {"centroid": centroid, "id": id}).fetchone()
+            values = {"centroid": centroid, "id": id, "normalize": normalize}
+            (member,) = select(con, member_sql, values).fetchone()
             trace(axes, as_series(member), color=FAINT, alpha=0.35, linewidth=0.6)
         handle = trace(axes, as_series(centroid), color=FOUND, linewidth=2)
         axes.set_title(f"cluster {cluster}: {len(ids):,} series")
-    legend(figure, {"centroid, over a sample of aligned members": handle}, True)
+    members = "aligned members" if "shift" in kind.columns else "members"
+    legend(figure, {f"centroid, over a sample of {members}": handle}, normalize != "none")
     return figure
 
 

@@ -10,9 +10,9 @@ import pytest
 import tsdb
 from tests.naive import dtw as naive
 from tests.naive.averages import dba_step
+from tsdb.mining.dtw_kmeans import DtwKMeans
 from tsdb.mining.options import DtwKMeansOptions
 from tsdb.mining.population import LocalPopulation, padded
-from tsdb.mining.dtw_kmeans import DtwKMeans
 from tsdb.runner import Runner
 
 # The shortest and longest rows, their channels, the band, and how they are normalised.
@@ -141,6 +141,9 @@ def test_clusters_keep_real_units_and_their_own_lengths(con, rng):
     assert clusters.tolist() == clusters[:3].tolist() * 10
     assert [(round(centroids[at].max(), -1), len(centroids[at])) for at in clusters[:3]] == cycles[:3]
     assert con.execute("SELECT dtw_kmeans_silhouette('m')").fetchone()[0] > 0.8
+    figure = tsdb.plot.clusters(con, "m")
+    assert sorted(round(axes.lines[0].get_ydata().max(), -1) for axes in figure.axes) == [80, 140, 200]
+    assert figure.legends[0].texts[0].get_text() == "centroid, over a sample of members"
     assert max(centroid.max() for centroid in fit(con, "k=3, normalize='zscore'")[0]) < 2
 
 
