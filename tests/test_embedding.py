@@ -45,7 +45,7 @@ print(*(name for name, module in sys.modules.items() if name not in before and h
 """
     loaded = set(run(script, path).split())
     libraries = {name.partition(".")[0] for name in loaded} - sys.stdlib_module_names
-    assert {"apsw", "numpy", "tsdb"} <= libraries <= {"apsw", "lmdb", "numpy", "tsdb", "xxhash"}
+    assert {"apsw", "numpy", "tsdb"} <= libraries <= {"apsw", "llvmlite", "lmdb", "numpy", "tsdb", "xxhash"}
     assert not loaded & {"argparse", "tsdb.cli", "tsdb.files"}
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 import apsw
 
 from tsdb.errors import OperationalError
-from tsdb.store import filesystem
+from tsdb.store import filesystem, locks
 
 _RETRY_SECONDS = 0.005
 
@@ -18,6 +18,8 @@ def open_database(
     path: str, readonly: bool, timeout: float
 ) -> tuple[apsw.Connection, Callable[[], None] | None]:
     """The connection and, if it can take no locks, a check that nobody has written to its file since."""
+    if path != ":memory:":
+        locks.install()
     flags = apsw.SQLITE_OPEN_READONLY if readonly else apsw.SQLITE_OPEN_READWRITE | apsw.SQLITE_OPEN_CREATE
     try:
         return _open(path, flags, timeout), None

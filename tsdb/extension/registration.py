@@ -9,6 +9,7 @@ from tsdb.extension.foreign_connection import ForeignConnection
 from tsdb.extension.functions import distances, find, grid, outliers, profile, searches, shapes, values
 from tsdb.extension.models import functions as model_functions
 from tsdb.extension.session import Session
+from tsdb.store import locks
 
 _PARTS = collection_table, searches, find, distances, values, grid, shapes, model_functions, outliers, profile
 
@@ -28,6 +29,8 @@ def register(connection: apsw.Connection, *, threads: int | None = None) -> None
             "register takes an apsw.Connection; one from tsdb.connect has tsdb's SQL already, "
             "and the sqlite3 module cannot have virtual tables"
         )
+    if connection.filename:
+        locks.install(connection)
     db = cast(apsw.Connection, ForeignConnection(connection))
     # A second session would take the first's uncommitted deletions for committed, and free their pages.
     if ("tsdb",) not in db.execute("PRAGMA module_list").fetchall():
