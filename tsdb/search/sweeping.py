@@ -63,7 +63,7 @@ class _Hand:
             lengths=len(lengths), scanners=np.array([scanner.address for scanner in self.scanners]),
             survey=survey, marks=np.zeros(survey.block // STEP, np.uint16), finds=Finds(items=self._found),
         )  # fmt: skip
-        self.sweeper.allocate(queries=len(lengths))
+        self.sweeper.allocate(queries=len(lengths), cuts=survey.pitch)
         for scanner in self.scanners:
             scanner.refiner.finds = self.sweeper.finds
 

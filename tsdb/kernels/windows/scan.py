@@ -24,6 +24,7 @@ from tsdb.kernels.dtw.refine import Refiner, admit, exact_distance, new_refiner,
 from tsdb.kernels.normalize import NONE, measure
 from tsdb.kernels.windows.gate import Gate, lets_in
 from tsdb.kernels.windows.sieve import (
+    TILES_AT_ONCE,
     Sieve,
     aim_sieve,
     frame_block,
@@ -35,7 +36,6 @@ from tsdb.kernels.windows.sieve import (
 from tsdb.kernels.windows.survey import Survey
 from tsdb.kernels.windows.tape import Tape, part_at
 
-_TILES_AT_ONCE = 64
 _ENDLESS = 1 << 62
 _UNKNOWN = -1.0  # In place of a distance.
 
@@ -106,20 +106,19 @@ def scan_block(
     first_item, trusted = plane * survey.pitch, offset(survey.trusted, place * survey.block // STEP)
     normalised = survey.mode != NONE
     all_trusted = 0 if normalised else frame_block(sieve, survey, plane)
-    starts, lanes = local(_TILES_AT_ONCE, np.int64), local(_TILES_AT_ONCE, np.int64)
+    starts, lanes = local(TILES_AT_ONCE, np.int64), local(TILES_AT_ONCE, np.int64)
     spend(refiner.poller, 4 * (high - low) * survey.channels)
-    for begin in range(low // STEP * STEP, high, _TILES_AT_ONCE * STEP):
-        limit, left, pruned = limit_of(sieve, threshold_of(refiner)), 0, 0
-        for start in range(begin, minimum(begin + _TILES_AT_ONCE * STEP, high), STEP):
-            tile = start // STEP
-            present = np.int64(allowed[tile]) & ((1 << minimum(high - start, STEP)) - 1)
-            present &= -1 << maximum(low - start, 0)
-            doubtful = ~(np.int64(trusted[tile]) if normalised else all_trusted)
-            wanted = present & (pass_coarse(sieve, survey, first_item + start, limit) | doubtful)
-            starts[left], lanes[left] = (
-                start,
-                wanted,
-            )  # Counted only if wanted: a branch would be unpredictable.
+    for begin in range(low // STEP * STEP, high, TILES_AT_ONCE * STEP):
+        tiles, left, pruned = minimum((high - begin + STEP - 1) // STEP, TILES_AT_ONCE), 0, 0
+        pass_coarse(sieve, survey, first_item + begin, tiles, limit_of(sieve, threshold_of(refiner)), lanes)
+        for number in range(tiles):
+            start = begin + number * STEP
+            present = np.int64(allowed[start // STEP])
+            if start < low or start + STEP > high:
+                present &= ((1 << minimum(high - start, STEP)) - 1) & (-1 << maximum(low - start, 0))
+            doubtful = ~(np.int64(trusted[start // STEP]) if normalised else all_trusted)
+            wanted = present & (lanes[number] | doubtful)
+            starts[left], lanes[left] = start, wanted  # Counted only if wanted, which a branch could not foresee.
             left += wanted != 0
             pruned += bit_count(present)
 
@@ -162,7 +161,7 @@ def _admit_tile(
         if survey.mode != NONE and doubtful >> lane & 1:
             measure(window, size, channels, survey.mode, moments)
         elif survey.mode != NONE:
-            _copy_moments(survey, plane, start + lane, window, moments)
+            _copy_moments(survey, plane, start + lane, moments)
         admit(refiner, address(window), size, moments, row, row_start)
     return flat_stop
 
@@ -176,12 +175,13 @@ def _enter_span(scanner: Scanner, position: int) -> None:
 
 
 @routine(forceinline=True)
-def _copy_moments(survey: Survey, plane: int, at: int, window: Doubles, moments: Doubles) -> None:
+def _copy_moments(survey: Survey, plane: int, at: int, moments: Doubles) -> None:
     """The moments of a block's window number `at`, as `measure` would give them."""
     for channel in range(survey.channels):
-        own, item = plane + channel, (plane + channel) * survey.pitch + at
-        deviation = moments[2 * channel + 1] = survey.reaches[own] / survey.gains[item]
-        moments[2 * channel] = -survey.shifts[item] * deviation - (window[channel] - survey.origins[own])
+        item = (plane + channel) * survey.pitch + at
+        gain = np.float64(survey.gains[item])
+        deviation = moments[2 * channel + 1] = survey.reaches[plane + channel] / gain
+        moments[2 * channel] = -(survey.points[item] * gain + survey.shifts[item]) * deviation
 
 
 @routine(forceinline=True)

@@ -3,6 +3,7 @@
 A sweep is slow until it has met k good matches, and rare ones may come last. So these are measured first.
 The scout sums points in groups, sees only the windows that start on one, and ranks them in two ways:
 by LB_PAA, which forgives any warping, and without warping, which tells apart those that LB_PAA cannot.
+Both also compare the *detail* that segments' means leave out, or they would be blind to a fast vibration.
 It discards nothing, so no answer rests on its rounding.
 """
 
@@ -48,10 +49,11 @@ from tsdb.kernels.windows.sweep import Sweeper, play_task, scanner_of
 from tsdb.kernels.windows.tape import mark_windows
 
 _SEGMENTS = 16  # The most that a window has.
-_LOWER, _MIDDLE, _UPPER, _PARTS = range(4)
+_LOWER, _MIDDLE, _UPPER, _WIDTH, _SHARE, _PARTS = range(6)  # The share is 1 / width.
 _RUN = 1024  # Points that are summed together, within the first cache.
 _PAIR = 2 * STEP
 _UNWARPED_SHARE = 0.01  # Of the second score in the first, to break its ties.
+_DETAIL_SHARE = 0.25  # In the first score: warping changes the detail, but not by much.
 _FLAT = 1e-10  # A variance under this share of the mean square may be nothing but rounding.
 
 
@@ -65,7 +67,8 @@ class Scout(Struct):
     unwarped: Collector
 
     edges: Ints  # For each length, the group at which each segment starts, and then the last's end.
-    outlines: Doubles  # For each length, channel and segment: the means of the envelope and the query.
+    outlines: Doubles  # For each length, channel and segment: the sums of the envelope and the query.
+    details: Doubles  # For each length and channel: the query's distance from its segments' means.
     pitch: int  # The room for one channel of these two:
     sums: Doubles  # Of the groups before each, less the task's first point.
     squares: Doubles
@@ -86,8 +89,8 @@ def new_scout(sweeper: Sweeper, shortest: int, points: int) -> Scout:
     scout = Scout(sweeper=sweeper, group_bits=bits, pitch=pitch)
     scout.allocate(
         edges=lengths * (_SEGMENTS + 1), outlines=lengths * channels * _SEGMENTS * _PARTS,
-        sums=channels * pitch, squares=channels * pitch, run=_RUN + _PAIR, run_squares=_RUN + _PAIR,
-        marks=pitch // STEP, scores=2 * pitch,
+        details=lengths * channels, sums=channels * pitch, squares=channels * pitch, run=_RUN + _PAIR,
+        run_squares=_RUN + _PAIR, marks=pitch // STEP, scores=2 * pitch,
     )  # fmt: skip
     return scout
 
@@ -135,17 +138,18 @@ def _outline(scout: Scout, number: int, probe: Probe) -> None:
     for segment in range(segments + 1):
         edges[segment] = segment * groups // segments
     for channel in range(channels):
+        detail = 0.0
         for segment in range(segments):
             first, stop = edges[segment] << bits, edges[segment + 1] << bits
             lower = middle = upper = 0.0
             for at in range(first * channels + channel, stop * channels, channels):
-                lower, middle, upper = (
-                    lower + probe.lower[at],
-                    middle + probe.centred[at],
-                    upper + probe.upper[at],
-                )
+                lower, upper = lower + probe.lower[at], upper + probe.upper[at]
+                middle, detail = middle + probe.centred[at], detail + probe.centred[at] * probe.centred[at]
             sums = offset(scout.outlines, ((number * channels + channel) * _SEGMENTS + segment) * _PARTS)
             sums[_LOWER], sums[_MIDDLE], sums[_UPPER] = lower, middle, upper
+            sums[_WIDTH], sums[_SHARE] = stop - first, 1 / (stop - first)
+            detail -= middle * middle / (stop - first)
+        scout.details[number * channels + channel] = math.sqrt(maximum(detail, 0.0))
 
 
 @routine(apart=True)
@@ -209,27 +213,28 @@ def _score(scout: Scout, number: int, count: int) -> None:
         for channel in range(channels if probe.mode == SHARED else 0):
             pooled += _moments(scout, channel * pitch + at, groups)[1] * (1.0 / channels)
         for channel in range(channels):
-            mean, variance = _moments(scout, channel * pitch + at, groups)
+            mean, own_variance = _moments(scout, channel * pitch + at, groups)
             if gate.is_set:
-                marks &= lanes_within(widened(gate, channel, firsts[channel], 1.0, 0.0), mean, variance)
+                marks &= lanes_within(widened(gate, channel, firsts[channel], 1.0, 0.0), mean, own_variance)
             gain, shift = splat(1.0, STEP), splat(firsts[channel] - probe.centre[channel], STEP)
             if probe.mode != NONE:
-                variance = pooled if probe.mode == SHARED else variance
+                variance = pooled if probe.mode == SHARED else own_variance
                 gain = pick(at_most(variance, 0.0), splat(0.0, STEP), gain / square_root(variance))
                 shift = 0.0 - mean * gain
             sums = offset(scout.sums, channel * pitch + at)
             outlines = offset(scout.outlines, (number * channels + channel) * _SEGMENTS * _PARTS)
-            before = load(sums, 0, STEP)
+            before, level = load(sums, 0, STEP), multiply_add(mean, gain, shift)
+            detail = multiply_add(level, level, own_variance * gain * gain) * (groups << bits)
             for segment in range(segments):
                 after, wanted = load(sums, edges[segment + 1], STEP), offset(outlines, segment * _PARTS)
-                width = (edges[segment + 1] - edges[segment]) << bits
-                total = multiply_add(after - before, gain, shift * width)
-                gap, apart = (
-                    total - minimum(maximum(total, wanted[_LOWER]), wanted[_UPPER]),
-                    total - wanted[_MIDDLE],
-                )
+                total = multiply_add(after - before, gain, shift * wanted[_WIDTH])
+                gap = total - minimum(maximum(total, wanted[_LOWER]), wanted[_UPPER])
+                apart, before = total - wanted[_MIDDLE], after
                 warped, unwarped = multiply_add(gap, gap, warped), multiply_add(apart, apart, unwarped)
-                before = after
+                detail = multiply_add(total * -wanted[_SHARE], total, detail)
+            apart = square_root(maximum(detail, 0.0)) - scout.details[number * channels + channel]
+            apart *= apart * outlines[_WIDTH]  # As the other terms are of sums, not means.
+            warped, unwarped = multiply_add(apart, _DETAIL_SHARE, warped), unwarped + apart
         warped = multiply_add(unwarped, _UNWARPED_SHARE, warped)
         _lower(scores, 2 * at, marks, warped * weight)
         _lower(scores, 2 * at + STEP, marks, unwarped * weight)

@@ -8,7 +8,7 @@ import math
 import numpy as np
 
 from tsdb.kernels.compiler.jit import routine
-from tsdb.kernels.compiler.memory import Singles, Struct, local, offset, struct
+from tsdb.kernels.compiler.memory import Ints, Singles, Struct, local, offset, struct
 from tsdb.kernels.compiler.vectors import Vector, at_most, load, maximum, minimum, multiply_add, rows, splat
 from tsdb.kernels.dtw.corners import least_way_out
 from tsdb.kernels.dtw.probe import ROUNDOFF, STEP, Probe, cutoff, most_terms
@@ -24,6 +24,7 @@ from tsdb.kernels.windows.survey import (
     variance_error,
 )
 
+TILES_AT_ONCE = 128
 _SIDE = 4  # Of a corner.
 _CORNER_CELLS = _SIDE * _SIDE * STEP
 _QUERY, _LOWER, _UPPER, _CORNER_ITEMS = (part * _SIDE for part in range(4))
@@ -101,7 +102,7 @@ def aim_sieve(sieve: Sieve, survey: Survey) -> None:
     rounding = root * (probe.reach if probe.mode == NONE else 1.0) * ROUNDOFF / TRUST
     sieve.margin = 4 * rounding  # For all three, and the product.
     if probe.mode != NONE:
-        probe.absolute_margin += 2 * rounding  # For the mean and the shift, which the refiner gets it from.
+        probe.absolute_margin += 3 * rounding  # The refiner's mean comes from a mean, a shift and a point.
 
 
 @routine(forceinline=True)
@@ -139,10 +140,11 @@ def _gap(means: Singles, at: int, gain: Vector, shift: Vector, ends: Singles, se
 
 @routine(forceinline=True)
 def _lb_paa(
-    sieve: Sieve, survey: Survey, start: int, means: Singles, envelope: Singles, segments: int, width: int
-) -> Vector:
+    sieve: Sieve, survey: Survey, channels: int, start: int, means: Singles, envelope: Singles, segments: int,
+    width: int,
+) -> Vector:  # fmt: skip
     even = odd = splat(np.float32(0), STEP)  # Two sums, so that neither waits for the other.
-    for channel in range(survey.channels):
+    for channel in range(channels):
         at, ends = start + channel * survey.pitch, offset(envelope, 2 * channel * segments)
         gain, shift = _frame(sieve, survey, channel, at)
         for segment in range(segments):
@@ -151,20 +153,26 @@ def _lb_paa(
     return (even + odd) * width
 
 
-@routine(forceinline=True)
-def pass_coarse(sieve: Sieve, survey: Survey, start: int, limit: float) -> int:
-    """Which windows of the tile at the survey's item `start` pass, if they are trusted."""
-    bound = _lb_paa(
-        sieve, survey, start, survey.coarse_means, sieve.coarse, COARSE_SEGMENTS, sieve.coarse_width
-    )
-    return at_most(bound, limit)
+@routine(apart=True)
+def pass_coarse(sieve: Sieve, survey: Survey, start: int, tiles: int, limit: float, passed: Ints) -> None:
+    """Say which windows pass, if they are trusted, in so many tiles from the survey's item `start` on."""
+    lanes = local(TILES_AT_ONCE, np.int64)  # The compiler knows that writing here changes nothing else.
+    means, envelope, width, channels = survey.coarse_means, sieve.coarse, sieve.coarse_width, survey.channels
+    for tile in range(tiles if channels == 1 else 0):  # Compiled apart, with the envelope in registers.
+        bound = _lb_paa(sieve, survey, 1, start + tile * STEP, means, envelope, COARSE_SEGMENTS, width)
+        lanes[tile] = at_most(bound, limit)
+    for tile in range(tiles if channels > 1 else 0):
+        bound = _lb_paa(sieve, survey, channels, start + tile * STEP, means, envelope, COARSE_SEGMENTS, width)
+        lanes[tile] = at_most(bound, limit)
+    for tile in range(tiles):
+        passed[tile] = lanes[tile]
 
 
 @routine(forceinline=True)
 def pass_fine(sieve: Sieve, survey: Survey, start: int, limit: float) -> int:
-    bound = _lb_paa(
-        sieve, survey, start, survey.fine_means, sieve.fine, sieve.fine_segments, sieve.fine_width
-    )
+    """The same for one tile."""
+    segments, width = sieve.fine_segments, sieve.fine_width
+    bound = _lb_paa(sieve, survey, survey.channels, start, survey.fine_means, sieve.fine, segments, width)
     size, cells = sieve.probe.size, rows(local(_CORNER_CELLS, np.float32), 0, STEP)
     for number in range(sieve.probe.corners * survey.channels):  # Equal lengths have both corners or none.
         if not at_most(bound, limit):

@@ -16,11 +16,13 @@ from tsdb.kernels.compiler.jit import kernel, routine
 from tsdb.kernels.compiler.memory import (
     Callback,
     Doubles,
+    Ints,
     Shorts,
     Singles,
     Struct,
     contiguous,
     offset,
+    pointer,
     struct,
     struct_at,
 )
@@ -34,6 +36,7 @@ from tsdb.kernels.compiler.vectors import (
     load,
     maximum,
     minimum,
+    multiply_add,
     running_sums,
     splat,
     square_root,
@@ -46,7 +49,7 @@ EVERY_LANE = (1 << STEP) - 1
 COARSE_SEGMENTS = 8
 FINE_SEGMENTS = 64  # The most that a window has.
 TRUST = 1e-3  # The least deviation, as a share of the block's reach, for which running sums will do.
-_LEAST_BLOCK = 2048
+import os; _LEAST_BLOCK = int(os.environ.get('BLK',2048))
 _HALF_STEP = STEP // 2
 
 
@@ -71,7 +74,7 @@ class Survey(Struct):
     shifts: Singles
     trusted: Shorts  # For each block, a word for every STEP windows with a bit for each.
     # For the planes of the latest block only:
-    sums: Doubles  # Item STEP + i is the sum of the points up to i.
+    sums: Doubles  # Of the points before each.
     squares: Doubles
 
 
@@ -81,7 +84,7 @@ survey_at, _poller_at = struct_at(Survey), struct_at(Poller)
 def new_survey(size: int, channels: int, mode: int, windows: int = 1) -> Survey:
     """Room for the blocks of so many windows."""
     block = max(_LEAST_BLOCK, 2 * size // STEP * STEP)
-    pitch = block + (size // STEP + 4) * STEP  # The last vectors overhang.
+    pitch = block + ((size + size // COARSE_SEGMENTS) // STEP + 4) * STEP  # The last vectors overhang.
     survey = Survey(size=size, channels=channels, mode=mode, block=block, pitch=pitch)
     blocks = math.ceil(windows / block)
     planes, items = blocks * channels, blocks * channels * pitch
@@ -108,7 +111,7 @@ def _survey_all(survey_address: int, poller: int) -> None:
     survey = survey_at(survey_address)
     for first in range(0, survey.windows, survey.block):
         count, place = minimum(survey.block, survey.windows - first), first // survey.block
-        sum_block(survey, first, count + survey.size - 1, place)
+        sum_block(survey, first, count + survey.size - 1, place, pointer(0, np.int64), 0)
         frame_windows(survey, survey.size, count, place)
         spend(_poller_at(poller), 4 * survey.pitch * survey.channels)
 
@@ -136,28 +139,58 @@ def variance_error(survey: Survey, size: int) -> float:
 
 @routine(forceinline=True)
 def copy_plane(values: Doubles, channels: int, length: int, target: Doubles) -> None:
-    """Take one channel from among the others, and repeat its last value to the end of a vector."""
-    if channels == 1:  # Compiled apart, as whole vectors.
-        for at in range(length):
-            target[at] = values[at]
-    else:
-        for at in range(length):
-            target[at] = values[at * channels]
-    store(target, length, splat(target[length - 1], STEP))
+    """Take one channel from among the others."""
+    for at in range(length):
+        target[at] = values[at * channels]
+
+
+@routine(forceinline=True)
+def _level(values: Doubles, channels: int, length: int, cuts: Ints, count: int, target: Doubles) -> None:
+    """`copy_plane`, less the first value of each part. Normalised windows within a part do not notice."""
+    first = 0
+    for part in range(count + 1):
+        stop, level = cuts[part] if part < count else length, values[first * channels]
+        if channels == 1:  # Compiled apart, as whole vectors.
+            for at in range(first, stop):
+                target[at] = values[at] - level
+        else:
+            for at in range(first, stop):
+                target[at] = values[at * channels] - level
+        first = stop
+
+
+@routine(forceinline=True)
+def _copy_with_extremes(values: Doubles, length: int, target: Doubles) -> tuple[float, float]:
+    """The last value is repeated for a further vector."""
+    whole, last = length // STEP * STEP, values[length - 1]
+    for at in range(whole, length):
+        target[at] = values[at]
+    store(target, length, splat(last, STEP))
+    lows = highs = load(target, whole, STEP)
+    for at in range(0, whole, STEP):
+        some = load(values, at, STEP)
+        store(target, at, some)
+        lows, highs = minimum(lows, some), maximum(highs, some)
+    return lane_min(lows), lane_max(highs)
 
 
 @routine(apart=True)
-def sum_block(survey: Survey, first: int, length: int, place: int) -> None:
-    """Sum `length` points from `first` on, as the block in the room of number `place`."""
+def sum_block(survey: Survey, first: int, length: int, place: int, cuts: Ints, cut_count: int) -> None:
+    """Sum `length` points from `first` on, as the block in the room of number `place`.
+
+    Rows may lie at levels so far apart that no window would be trusted. If windows are normalised, `cuts` may
+    say where in the block each further row begins. Then its origins say nothing of the values.
+    """
     channels, pitch, largest = survey.channels, survey.pitch, LEAST_DEVIATION
     origins, reaches = offset(survey.origins, place * channels), offset(survey.reaches, place * channels)
     for channel in range(channels):
-        plane = offset(survey.squares, channel * pitch + STEP)  # Each value gives way to its running sum.
-        copy_plane(offset(survey.values, first * channels + channel), channels, length, plane)
-        lows = highs = load(plane, 0, STEP)
-        for at in range(STEP, length, STEP):
-            lows, highs = minimum(lows, load(plane, at, STEP)), maximum(highs, load(plane, at, STEP))
-        low, high = lane_min(lows), lane_max(highs)
+        # Each value in this copy later gives way to a running sum.
+        values, plane = offset(survey.values, first * channels + channel), offset(survey.squares, channel * pitch)
+        if cut_count:
+            _level(values, channels, length, cuts, cut_count, plane)
+        elif channels > 1:
+            copy_plane(values, channels, length, plane)
+        low, high = _copy_with_extremes(plane if cut_count or channels > 1 else values, length, plane)
         origin = origins[channel] = low + (high - low) / 2
         reaches[channel] = maximum(maximum(high - origin, origin - low), LEAST_DEVIATION)
         largest = maximum(largest, reaches[channel])
@@ -166,18 +199,15 @@ def sum_block(survey: Survey, first: int, length: int, place: int) -> None:
         if survey.mode == SHARED:  # So that the channels' variances can be added.
             reaches[channel] = largest
         points = offset(survey.points, (place * channels + channel) * pitch)
-        sums, squares = (
-            offset(survey.sums, channel * pitch + STEP),
-            offset(survey.squares, channel * pitch + STEP),
-        )
+        sums, squares = offset(survey.sums, channel * pitch), offset(survey.squares, channel * pitch)
         origin, shrink = origins[channel], 1.0 / reaches[channel]
         total = square = splat(0.0, _HALF_STEP)
-        for at in range(0, length, _HALF_STEP):
+        for at in range(0, length + 1, _HALF_STEP):
             point = (load(squares, at, _HALF_STEP) - origin) * shrink
             store(points, at, convert(point, np.float32))
             added, added_squares = running_sums(point), running_sums(point * point)
-            store(sums, at, total + added)
-            store(squares, at, square + added_squares)
+            store(sums, at, total + (added - point))
+            store(squares, at, square + multiply_add(0.0 - point, point, added_squares))
             total += lane(added, _HALF_STEP - 1)
             square += lane(added_squares, _HALF_STEP - 1)
 
@@ -185,7 +215,7 @@ def sum_block(survey: Survey, first: int, length: int, place: int) -> None:
 @routine(forceinline=True)
 def _means(sums: Doubles, at: int, width: int) -> Vector:
     """Of the `width` points from each of STEP on."""
-    return (load(sums, at + STEP - 1 + width, STEP) - load(sums, at + STEP - 1, STEP)) * (1.0 / width)
+    return (load(sums, at + width, STEP) - load(sums, at, STEP)) * (1.0 / width)
 
 
 @routine(forceinline=True)
@@ -205,9 +235,9 @@ def frame_windows(survey: Survey, size: int, count: int, place: int) -> None:
         sums, start = offset(survey.sums, channel * pitch), first + channel * pitch
         coarse_means, fine_means = offset(survey.coarse_means, start), offset(survey.fine_means, start)
         for at in range(0, count + size - fine, STEP):
-            store(fine_means, at, convert(_means(sums, at, fine), np.float32))
-        for at in range(0, count + size - coarse, STEP):
-            store(coarse_means, at, convert(_means(sums, at, coarse), np.float32))
+            narrow, wide = _means(sums, at, fine), _means(sums, at, coarse)
+            store(fine_means, at, convert(narrow, np.float32))
+            store(coarse_means, at, convert(wide, np.float32))
     if mode == NONE:
         return
 

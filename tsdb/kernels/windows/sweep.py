@@ -1,14 +1,15 @@
 """A sweep: threads take ranges of a tape's windows in turn, and scan each for queries of several lengths."""
 
 from tsdb.kernels.compiler.jit import kernel, routine
-from tsdb.kernels.compiler.memory import Doubles, Ints, Shorts, Struct, atomic_add, struct, struct_at
+from tsdb.kernels.compiler.memory import Doubles, Ints, Shorts, Struct, atomic_add, offset, struct, struct_at
 from tsdb.kernels.compiler.vectors import minimum
 from tsdb.kernels.dtw.probe import STEP
 from tsdb.kernels.dtw.refine import Finds, finish
+from tsdb.kernels.normalize import NONE
 from tsdb.kernels.windows.gate import Gate, lanes_within, widened
 from tsdb.kernels.windows.scan import Scanner, aim_at, scan_block, scanner_at
 from tsdb.kernels.windows.survey import Survey, frame_windows, moments_at, sum_block, variance_error
-from tsdb.kernels.windows.tape import Tape, mark_windows, play
+from tsdb.kernels.windows.tape import Tape, mark_windows, part_at, play
 
 SPARE_FINDS = 1 << 14  # A thread that has more takes no further task.
 
@@ -34,7 +35,8 @@ class Sweeper(Struct):
     scanners: Ints  # The address of one for each length, shortest first.
     queries: Ints  # And of its float64 query.
     survey: Survey  # Its values have room for a task.
-    marks: Shorts
+    marks: Shorts  # For the block in hand, as is the next.
+    cuts: Ints
     finds: Finds
 
 
@@ -77,7 +79,10 @@ def sweep(sweeper_address: int) -> None:
             scanner.tape, scanner.tape_position, scanner.span_stop = tasks.tape, first, 0
         for start in range(0, tasks.stops[task] - first, survey.block):
             count = minimum(survey.block, tasks.stops[task] - first - start)
-            sum_block(survey, start, minimum(count + survey.size - 1, points - start), 0)
+            length = minimum(count + survey.size - 1, points - start)
+            is_level_free = survey.mode != NONE and not sweeper.gate.is_set
+            cuts = _find_cuts(tasks.tape, first + start, length, sweeper.cuts) if is_level_free else 0
+            sum_block(survey, start, length, 0, sweeper.cuts, cuts)
             for number in range(sweeper.lengths):
                 scanner = scanner_of(sweeper, number)
                 if not mark_windows(tasks.tape, first + start, count, scanner.size, 0, marks):
@@ -88,6 +93,16 @@ def sweep(sweeper_address: int) -> None:
                 scan_block(scanner, survey, 0, start, 0, count, marks)
         for number in range(sweeper.lengths):
             finish(scanner_of(sweeper, number).refiner)
+
+
+@routine(forceinline=True)
+def _find_cuts(tape: Tape, first: int, length: int, cuts: Ints) -> int:
+    """List where spans begin within some points, and return how many do."""
+    edges, count = offset(tape.span_edges, part_at(tape.span_edges, tape.spans, first) + 1), 0
+    while edges[count] < first + length:
+        cuts[count] = edges[count] - first
+        count += 1
+    return count
 
 
 @routine(apart=True)
