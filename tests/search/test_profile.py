@@ -19,7 +19,7 @@ def ask(con, function, size, k, **named):
 def check_random_case(con, seed):
     rng = np.random.default_rng(seed)
     kind, mode = KINDS[seed % len(KINDS)], rng.choice(["none", "zscore", "shared"])
-    size, channels = int(rng.choice([2, 5, 9, 17, 24])), int(rng.choice([1, 1, 2, 3]))
+    size, channels = int(rng.choice([2, 5, 9, 17, 24, 37])), int(rng.choice([1, 1, 2, 3]))
     band = [0, 1, "15%", "full", "itakura", "itakura:1.2"][rng.integers(6)]
     count = rng.choice([1, 2, 6])
     rows = {

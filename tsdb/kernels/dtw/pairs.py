@@ -48,6 +48,11 @@ def corridor(band: Band, size: int, length: int) -> NDArray[np.int64]:
     return ends
 
 
+def greatest_radius(band: Band, size: int) -> int:
+    """How far a path between two series of one size can stray from the diagonal."""
+    return int((corridor(band, size, size)[1] - np.arange(size)).max())
+
+
 def path(query: Series, series: Series, band: Band, poller: Poller) -> NDArray[np.int64]:
     """The (i, j) of a cheapest warping path, from the start."""
     first, last = corridor(band, len(query), len(series))

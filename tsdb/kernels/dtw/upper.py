@@ -23,7 +23,7 @@ from tsdb.kernels.compiler.vectors import (
     splat,
     square_root,
 )
-from tsdb.kernels.dtw.pairs import corridor
+from tsdb.kernels.dtw.pairs import corridor, greatest_radius
 from tsdb.kernels.dtw.probe import ROUNDOFF, STEP, STRIP
 
 _FAR = np.float32(np.inf)
@@ -44,7 +44,7 @@ class PairLanes(Struct):
 
 def new_pair_lanes(size: int, channels: int, band: Band) -> PairLanes:
     (first, last), positions, sums = corridor(band, size, size), np.arange(size), np.arange(2 * size - 1)
-    lanes = PairLanes(size=size, channels=channels, radius=int((last - positions).max()))
+    lanes = PairLanes(size=size, channels=channels, radius=greatest_radius(band, size))
     lanes.lows = np.searchsorted(positions + last, sums)
     lanes.highs = np.searchsorted(positions + first, sums, "right") - 1
     values = (size * channels + STRIP) * STEP  # They may be filled a strip at a time.

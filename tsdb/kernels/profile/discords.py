@@ -14,6 +14,7 @@ from tsdb.kernels.compiler.memory import (
     Ints,
     Shorts,
     Struct,
+    atomic_add,
     atomic_swap,
     lowest_bit,
     offset,
@@ -68,6 +69,10 @@ class Profile(Struct):
     open_peaks: Doubles  # The same bound, or OUT if it is exact or the tile is held.
     lock: int
 
+    chosen: Ints  # Windows whose exact distances are wanted, however low.
+    chosen_count: int
+    taken: int
+
 
 @struct
 class Hunter(Struct):
@@ -95,9 +100,14 @@ def _highest(values: Doubles, first: int, count: int) -> int:
 
 
 @routine(forceinline=True)
+def _is_exact(profile: Profile, position: int) -> bool:
+    return bool(profile.scanned[position] == _SWEEP_COUNT * profile.span)
+
+
+@routine(forceinline=True)
 def _post(profile: Profile, tile: int, worst: int) -> None:
     profile.worst[tile], profile.peaks[tile] = worst, profile.bounds[worst]
-    profile.exact[tile] = profile.scanned[worst] == _SWEEP_COUNT * profile.span
+    profile.exact[tile] = _is_exact(profile, worst)
     profile.open_peaks[tile] = OUT if profile.exact[tile] else profile.bounds[worst]
 
 
@@ -202,8 +212,8 @@ def _share_with_twins(profile: Profile, position: int, first: int, stop: int) ->
 
 
 @routine(apart=True)
-def _improve(hunter: Hunter, position: int, first: int, stop: int) -> None:
-    """Look a little further for the neighbour of a window in the tile first..stop - 1."""
+def _improve(hunter: Hunter, position: int) -> bool:
+    """Look a little further for a window's neighbour, and say whether there is news for those around it."""
     profile, scanner = hunter.profile, hunter.scanner
     refiner, strip, bound = scanner.refiner, profile.strip, profile.bounds[position]
     probe, best = refiner.probe, refiner.best
@@ -226,23 +236,39 @@ def _improve(hunter: Hunter, position: int, first: int, stop: int) -> None:
     probe.radius, probe.share, probe.slope = band
 
     distance, neighbor, known = best.threshold, best.starts[0], profile.neighbors[position]
-    if not best.count:
-        if profile.scanned[position] == _SWEEP_COUNT * profile.span and known == UNKNOWN:
-            profile.bounds[position] = OUT
-    elif distance < bound or neighbor < known:
+    if best.count and (distance < bound or neighbor < known):
         profile.bounds[position], profile.neighbors[position] = distance, neighbor
-        if flat:
-            _share_with_twins(profile, position, first, stop)
-        if neighbor != known or distance < _WORTHWHILE * bound:
-            own, level = position // STEP * STEP, 1.25 * distance + 2 * probe.absolute_margin
-            _spread(hunter, own, stop, 1, neighbor - position, distance, level)
-            _spread(hunter, own - STEP, first - STEP, -1, neighbor - position, distance, level)
+        return bool(flat or neighbor != known or distance < _WORTHWHILE * bound)
+    if known == UNKNOWN and _is_exact(profile, position):
+        profile.bounds[position] = OUT
+    return False
 
 
-@kernel
-def hunt(hunter_address: int) -> None:
+@routine(forceinline=True)
+def _pass_on(hunter: Hunter, position: int, first: int, stop: int) -> None:
+    """Let the other windows of the tile first..stop - 1 gain by this one's neighbour."""
+    profile = hunter.profile
+    distance, shift = profile.bounds[position], profile.neighbors[position] - position
+    if bits_from(profile.flat, profile.strip.windows, position) & 1:
+        _share_with_twins(profile, position, first, stop)
+    own, level = position // STEP * STEP, 1.25 * distance + 2 * hunter.scanner.refiner.probe.absolute_margin
+    _spread(hunter, own, stop, 1, shift, distance, level)
+    _spread(hunter, own - STEP, first - STEP, -1, shift, distance, level)
+
+
+@routine(forceinline=True)
+def _measure_chosen(hunter: Hunter) -> None:
+    profile = hunter.profile
+    turn = atomic_add(profile, "taken", 1)
+    while turn < profile.chosen_count:
+        while not _is_exact(profile, profile.chosen[turn]):
+            _improve(hunter, profile.chosen[turn])
+        turn = atomic_add(profile, "taken", 1)
+
+
+@routine(forceinline=True)
+def _lower_peaks(hunter: Hunter) -> None:
     """Improve the highest bounds until the highest of all is exact, or only other threads have work."""
-    hunter = _hunter_at(hunter_address)
     profile, tile, worst = hunter.profile, -1, 0
     while True:
         while atomic_swap(profile, "lock", 1):
@@ -257,5 +283,16 @@ def hunt(hunter_address: int) -> None:
         if settled:
             return
         first = tile * profile.tile
-        _improve(hunter, profile.worst[tile], first, first + profile.tile)
+        if _improve(hunter, profile.worst[tile]):
+            _pass_on(hunter, profile.worst[tile], first, first + profile.tile)
         worst = _highest(profile.bounds, first, profile.tile)
+
+
+@kernel
+def hunt(hunter_address: int) -> None:
+    """One thread's part in measuring the chosen windows or, if there are none, in settling the top bound."""
+    hunter = _hunter_at(hunter_address)
+    if hunter.profile.chosen_count:
+        _measure_chosen(hunter)
+    else:
+        _lower_peaks(hunter)

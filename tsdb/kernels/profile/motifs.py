@@ -1,16 +1,31 @@
-"""Each window's nearest later neighbour, if it is within a threshold."""
+"""Each window's nearest later neighbour, if it is within a threshold.
+
+A group of windows first rules out most other groups. Its windows then scan those that are left.
+"""
 
 from typing import Any
 
-from tsdb.kernels.compiler.jit import kernel
-from tsdb.kernels.compiler.memory import Doubles, Ints, Shorts, Struct, atomic_add, struct, struct_at
-from tsdb.kernels.compiler.vectors import minimum
+from tsdb.kernels.compiler.interrupts import spend
+from tsdb.kernels.compiler.jit import kernel, routine
+from tsdb.kernels.compiler.memory import (
+    Doubles,
+    Ints,
+    Shorts,
+    Struct,
+    atomic_add,
+    lowest_bit,
+    struct,
+    struct_at,
+)
+from tsdb.kernels.compiler.vectors import maximum, minimum
+from tsdb.kernels.dtw.probe import STEP
 from tsdb.kernels.dtw.refine import finish
-from tsdb.kernels.profile.strip import UNKNOWN, Strip, window_address
+from tsdb.kernels.profile.groups import GroupLanes, Groups, group_limit, pass_hulls, pass_means
+from tsdb.kernels.profile.strip import UNKNOWN, Strip, bits_from, window_address
 from tsdb.kernels.windows.scan import Scanner, admit_windows, aim_at
 from tsdb.kernels.windows.survey import Survey
 
-_FIRST_SCAN = 256
+_LONGEST_RUN = 64  # Of groups that are scanned together.
 
 
 @struct
@@ -19,37 +34,86 @@ class Pairing(Struct):
 
     strip: Strip
     survey: Survey
+    groups: Groups
     allowed: Shorts  # A bit for each window that may still be in a motif.
+    behind: Shorts  # A bit for each that has to look for a partner.
     threshold: float
     distances: Doubles  # To each window's partner. If it has none, no neighbour is this near.
     partners: Ints
-    taken: int  # Of the windows in hand.
+    taken: int  # Of the groups in hand.
 
 
-_pairing_at, _scanner_at = struct_at(Pairing), struct_at(Scanner)
+@struct
+class Matcher(Struct):
+    """One thread's working memory."""
+
+    pairing: Pairing
+    scanner: Scanner
+    lanes: GroupLanes
+    near: Ints  # The groups that the one in hand has not ruled out, in order.
+
+
+_matcher_at = struct_at(Matcher)
+
+
+@routine(apart=True)
+def _find_near(matcher: Matcher, group: int) -> int:
+    """Fill `near`, and return how many it has."""
+    groups, near, refiner = matcher.pairing.groups, matcher.near, matcher.scanner.refiner
+    limit, first = group_limit(groups, matcher.pairing.threshold), group + groups.strip.size // groups.width
+    count = kept = 0
+    for others in range(first // STEP * STEP, groups.count, STEP):
+        passed = pass_means(groups, group, others, limit) & -1 << maximum(first - others, 0)
+        passed &= (1 << minimum(groups.count - others, STEP)) - 1
+        while passed:
+            near[count] = others + lowest_bit(passed)
+            count, passed = count + 1, passed & passed - 1
+        spend(refiner.poller, 128 * groups.strip.channels)
+    for start in range(0, count, STEP):
+        for lane in range(minimum(count - start, STEP)):
+            matcher.lanes.chosen[lane] = near[start + lane]
+        passed = pass_hulls(groups, group, matcher.lanes, minimum(count - start, STEP), limit, refiner.poller)
+        while passed:
+            near[kept] = near[start + lowest_bit(passed)]
+            kept, passed = kept + 1, passed & passed - 1
+    refiner.counters.pruned_box += maximum(groups.count - first - kept, 0) * groups.width * groups.width
+    return kept
+
+
+@routine(apart=True)
+def _find_partner(matcher: Matcher, position: int, count: int) -> None:
+    pairing, scanner, near = matcher.pairing, matcher.scanner, matcher.near
+    strip, width, best = pairing.strip, pairing.groups.width, scanner.refiner.best
+    best.count, best.threshold = 0, pairing.threshold
+    if count:
+        aim_at(scanner, window_address(strip, position), pairing.survey)
+    at = 0
+    while at < count and (best.threshold > 0 or not best.count):  # Nothing later can beat a copy.
+        run = 1
+        while run < minimum(count - at, _LONGEST_RUN) and near[at + run] == near[at] + run:
+            run += 1
+        first, stop = (
+            maximum(near[at] * width, position + strip.size),
+            minimum((near[at] + run) * width, strip.windows),
+        )
+        if first < stop:
+            admit_windows(scanner, pairing.survey, first, stop, pairing.allowed)
+        at += run
+        if at == count or best.threshold == 0:
+            finish(scanner.refiner)
+    pairing.distances[position] = best.threshold
+    pairing.partners[position] = best.starts[0] if best.count else UNKNOWN
 
 
 @kernel
-def pair_up(pairing_address: int, scanner_address: int, positions: Any) -> None:
-    """Take windows in turn, and find each one's partner."""
-    pairing, scanner = _pairing_at(pairing_address), _scanner_at(scanner_address)
-    strip, best = pairing.strip, scanner.refiner.best
-    turn = atomic_add(pairing, "taken", 1)
-    while turn < len(positions):
-        position = positions[turn]
-        best.count, best.threshold = 0, pairing.threshold
-        aim_at(scanner, window_address(strip, position), pairing.survey)
-        first, count = position + strip.size, _FIRST_SCAN
-        while first < strip.windows:
-            admit_windows(
-                scanner, pairing.survey, first, minimum(first + count, strip.windows), pairing.allowed
-            )
-            first, count = first + count, 4 * count
-            if best.threshold == 0:  # Nothing later can beat a copy, and there may be very many.
-                finish(scanner.refiner)
-                if best.count:
-                    break
-        finish(scanner.refiner)
-        pairing.distances[position] = best.threshold
-        pairing.partners[position] = best.starts[0] if best.count else UNKNOWN
+def pair_up(matcher_address: int, lot: Any) -> None:
+    """Take groups of a lot in turn, and find the partners of their windows that are behind."""
+    matcher = _matcher_at(matcher_address)
+    pairing = matcher.pairing
+    width, turn = pairing.groups.width, atomic_add(pairing, "taken", 1)
+    while turn < len(lot):
+        count = _find_near(matcher, lot[turn])
+        for position in range(lot[turn] * width, (lot[turn] + 1) * width):
+            if bits_from(pairing.behind, pairing.strip.windows, position) & 1:
+                _find_partner(matcher, position, count)
         turn = atomic_add(pairing, "taken", 1)

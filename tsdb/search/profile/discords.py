@@ -1,6 +1,7 @@
 """The windows whose nearest neighbours are furthest."""
 
 import functools
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -12,45 +13,69 @@ from tsdb.kernels.profile.discords import OUT, SWEEPS, UNSCANNED, Hunter, Profil
 from tsdb.kernels.profile.strip import UNKNOWN, Strip, packed
 from tsdb.kernels.windows.survey import kept_survey
 from tsdb.search.profile.windows import PAIR, Crew, Flags, Question, Report, flat_windows, overlapping
+from tsdb.store.collection import Ids
 
 _LEAST_TILE = 2048
 
 
 def discords(question: Question, size: int, k: int, report: Report) -> NDArray[Any]:
     """The first `k` discords, as PAIRs."""
-    strip = question.strip(size)
-    scored = allowed = question.eligible(strip)
-    if question.normal_stops is not None:
-        scored = scored & question.within(size, question.normal_stops, question.edges[1:])
-        allowed = allowed & question.within(size, question.edges[:-1], question.normal_stops)
-    question.log.add({"candidates": int(np.count_nonzero(scored))})
-    if not (scored.any() and allowed.any()):
-        return np.empty(0, PAIR)
-    profile = _new_profile(strip, scored, allowed)
-    profile.survey = kept_survey(strip.values, size, strip.mode, question.runner.poll)
-    peaks, tile = profile.peaks[: profile.tiles], profile.tile
-    found: list[tuple[float, int, int, int]] = []
+    return Hunt(question, size, report).discords(k)
 
-    def poll(_: int = 0) -> None:
-        """Giving every window a bound counts for as much as settling one discord."""
-        report((np.isfinite(peaks).mean() + len(found)) / (1 + k))
 
-    crew = Crew(question, size, min(question.runner.threads, profile.tiles), poll)
-    hunters = [Hunter(profile=profile, scanner=scanner) for scanner in crew.scanners]
-    for hunter in hunters:
-        hunter.lanes = new_pair_lanes(size, strip.channels, question.band)
-        hunter.allocate(moments=2 * strip.channels * STEP)
-    while len(found) < k and peaks[top := peaks.argmax()] != OUT:
-        if not profile.exact[top]:
-            crew.run([functools.partial(hunt, hunter.address) for hunter in hunters])
-            continue
-        position = profile.worst[top]
-        found.append((profile.bounds[position], position, profile.neighbors[position], size))
-        profile.bounds[passed := overlapping(position, size)] = OUT
-        post_tiles(profile.address, passed.start // tile, min(passed.stop // tile + 1, profile.tiles))
-        poll()
-    crew.log()
-    return np.array(found, PAIR)
+class Hunt:
+    """What is known of the distances from the windows of one size to their nearest neighbours."""
+
+    def __init__(self, question: Question, size: int, report: Report) -> None:
+        self._size, self._report, strip = size, report, question.strip(size)
+        scored = allowed = question.eligible(strip)
+        if question.normal_stops is not None:
+            scored = scored & question.within(size, question.normal_stops, question.edges[1:])
+            allowed = allowed & question.within(size, question.edges[:-1], question.normal_stops)
+        question.log.add({"candidates": int(np.count_nonzero(scored))})
+        self.scored = scored & allowed.any()
+        self._profile = profile = _new_profile(strip, self.scored, allowed)
+        profile.survey = kept_survey(strip.values, size, strip.mode, question.runner.poll)
+        self._crew = Crew(question, size, min(question.runner.threads, profile.tiles))
+        self._hunters = [Hunter(profile=profile, scanner=scanner) for scanner in self._crew.scanners]
+        for hunter in self._hunters:
+            hunter.lanes = new_pair_lanes(size, strip.channels, question.band)
+            hunter.allocate(moments=2 * strip.channels * STEP)
+
+    def discords(self, k: int) -> NDArray[Any]:
+        """The first `k`, as PAIRs. Call this once, and before `distances`."""
+        profile, size = self._profile, self._size
+        peaks, tile = profile.peaks[: profile.tiles], profile.tile
+        found: list[tuple[float, int, int, int]] = []
+
+        def poll(_: int = 0) -> None:
+            """Giving every window a bound counts for as much as settling one discord."""
+            self._report((np.isfinite(peaks).mean() + len(found)) / (1 + k))
+
+        while len(found) < k and peaks[top := peaks.argmax()] != OUT:
+            if not profile.exact[top]:
+                self._run(poll)
+                continue
+            position = profile.worst[top]
+            found.append((profile.bounds[position], position, profile.neighbors[position], size))
+            profile.bounds[passed := overlapping(position, size)] = OUT
+            post_tiles(profile.address, passed.start // tile, min(passed.stop // tile + 1, profile.tiles))
+            poll()
+        return np.array(found, PAIR)
+
+    def distances(self, positions: Ids) -> tuple[NDArray[np.float64], Ids]:
+        """Some windows' distances and nearest neighbours: OUT and UNKNOWN for one that has none."""
+        profile = self._profile
+        profile.chosen = chosen = np.unique(positions)
+        forgotten = chosen[profile.bounds[chosen] == OUT]
+        profile.bounds[forgotten], profile.scanned[forgotten] = np.inf, UNSCANNED
+        if len(chosen):
+            profile.point(chosen_count=len(chosen), taken=0)
+            self._run(lambda _: self._report(1))
+        return profile.bounds[positions], profile.neighbors[positions]
+
+    def _run(self, poll: Callable[[int], None]) -> None:
+        self._crew.run([functools.partial(hunt, hunter.address) for hunter in self._hunters], poll)
 
 
 def _new_profile(strip: Strip, scored: Flags, allowed: Flags) -> Profile:

@@ -11,13 +11,15 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tsdb.kernels.profile.motifs import Pairing, pair_up
+from tsdb.kernels.dtw.pairs import greatest_radius
+from tsdb.kernels.profile.groups import new_group_lanes, new_groups
+from tsdb.kernels.profile.motifs import Matcher, Pairing, pair_up
 from tsdb.kernels.profile.strip import UNKNOWN, packed
 from tsdb.kernels.windows.survey import kept_survey
 from tsdb.search.profile.windows import PAIR, Crew, Flags, Question, Report, flat_windows, overlapping
 from tsdb.store.collection import Ids
 
-_FIRST_LOT = 32  # Lots double, so that the guess is good before most windows look.
+_FIRST_LOT = 4  # In groups. Lots double, so that the guess is good before most windows look.
 
 
 def motifs(question: Question, size: int, k: int, report: Report) -> NDArray[Any]:
@@ -25,17 +27,29 @@ def motifs(question: Question, size: int, k: int, report: Report) -> NDArray[Any
     strip = question.strip(size)
     allowed = question.eligible(strip) & ~flat_windows(strip)
     question.log.add({"candidates": (total := int(np.count_nonzero(allowed)))})
-    pairing = Pairing(strip=strip, survey=kept_survey(strip.values, size, strip.mode, question.runner.poll))
+    if not total:
+        return np.empty(0, PAIR)
+    runner, radius = question.runner, greatest_radius(question.band, size)
+    groups = new_groups(strip, packed(allowed), radius, runner.poll)
+    pairing = Pairing(
+        strip=strip, groups=groups, survey=kept_survey(strip.values, size, strip.mode, runner.poll)
+    )
     distances = pairing.distances = np.full(strip.windows, -1.0)
     partners = pairing.partners = np.full(strip.windows, UNKNOWN)
-    shuffled = np.random.default_rng(0).permutation(strip.windows)
+    shuffled, group_starts = (
+        np.random.default_rng(0).permutation(groups.count),
+        np.arange(groups.count) * groups.width,
+    )
     found: list[tuple[float, int, int, int]] = []
     looked = 0
 
     def poll(_: int = 0) -> None:
-        report(min((looked + pairing.taken) / total, 1))
+        report(min((looked + pairing.taken) * groups.width / total, 0.99))
 
-    crew = Crew(question, size, question.runner.threads, poll)
+    crew = Crew(question, size, runner.threads)
+    matchers = [Matcher(pairing=pairing, scanner=scanner) for scanner in crew.scanners]
+    for matcher in matchers:
+        matcher.point(lanes=new_group_lanes(groups), near=np.empty(groups.count, np.int64))
     while len(found) < k:
         paired = np.flatnonzero(partners != UNKNOWN)
         paired = paired[np.argsort(distances[paired], kind="stable")]
@@ -47,17 +61,18 @@ def motifs(question: Question, size: int, k: int, report: Report) -> NDArray[Any
         if len(paired) and not distances[paired[0]]:
             behind[paired[0] :] = False  # They could only tie, and would lose.
         if behind.any():
-            lot = np.sort(shuffled[behind[shuffled]][: max(looked, _FIRST_LOT)])
-            pairing.allowed, pairing.threshold = packed(allowed), _guess(pairing, paired, k - len(found))
-            crew.run([functools.partial(pair_up, pairing.address, s.address, lot) for s in crew.scanners])
+            waiting = np.logical_or.reduceat(behind, group_starts)
+            lot = np.sort(shuffled[waiting[shuffled]][: max(looked, _FIRST_LOT)])
+            pairing.point(allowed=packed(allowed), behind=packed(behind))
+            pairing.threshold = _guess(pairing, paired, k - len(found))
+            crew.run([functools.partial(pair_up, matcher.address, lot) for matcher in matchers], poll)
             looked, pairing.taken = looked + len(lot), 0
         elif len(paired):
             found.append((distances[paired[0]], paired[0], partners[paired[0]], size))
             _retire(pairing, paired, allowed)
         else:
             break
-        question.runner.poll()
-    crew.log()
+        poll()
     return np.array(found, PAIR)
 
 

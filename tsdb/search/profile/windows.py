@@ -74,18 +74,20 @@ def overlapping(position: int, size: int) -> slice:
 class Crew:
     """A scanner for each thread, which keeps the one nearest window. The first is the caller's."""
 
-    def __init__(self, question: Question, size: int, threads: int, poll: Callable[[int], None]) -> None:
-        self._question, self._brake = question, Brake(question.runner)
+    def __init__(self, question: Question, size: int, threads: int) -> None:
+        self._question = question
         self.scanners = [new_scanner(size, question.settings.channels) for _ in range(threads)]
-        for number, scanner in enumerate(self.scanners):
-            prepare(
-                scanner.refiner, question.settings, question.band, self._brake.for_others if number else poll
-            )
+        for scanner in self.scanners:
             scanner.refiner.best = new_collector(1, math.inf)
 
-    def run(self, jobs: Sequence[Callable[[], Any]]) -> None:
-        self._brake.release()
-        run_together(self._question.runner, self._brake, jobs)
-
-    def log(self) -> None:
-        self._question.log.add(sum_counters([scanner.refiner for scanner in self.scanners]))
+    def run(self, jobs: Sequence[Callable[[], Any]], poll: Callable[[int], None]) -> None:
+        """Run a job for each scanner, and log what they count."""
+        question, refiners = self._question, [scanner.refiner for scanner in self.scanners]
+        brake = Brake(question.runner)
+        for number, refiner in enumerate(refiners):
+            prepare(refiner, question.settings, question.band, brake.for_others if number else poll)
+        try:
+            run_together(question.runner, brake, jobs)
+        finally:
+            refiners[0].poller.poll = None  # It refers to all the memory, which would wait for a collection.
+        question.log.add(sum_counters(refiners))
