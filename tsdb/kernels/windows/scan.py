@@ -118,7 +118,10 @@ def scan_block(
                 present &= ((1 << minimum(high - start, STEP)) - 1) & (-1 << maximum(low - start, 0))
             doubtful = ~(np.int64(trusted[start // STEP]) if normalised else all_trusted)
             wanted = present & (lanes[number] | doubtful)
-            starts[left], lanes[left] = start, wanted  # Counted only if wanted, which a branch could not foresee.
+            starts[left], lanes[left] = (
+                start,
+                wanted,
+            )  # Counted only if wanted, which a branch could not foresee.
             left += wanted != 0
             pruned += bit_count(present)
 

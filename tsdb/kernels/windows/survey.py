@@ -49,7 +49,7 @@ EVERY_LANE = (1 << STEP) - 1
 COARSE_SEGMENTS = 8
 FINE_SEGMENTS = 64  # The most that a window has.
 TRUST = 1e-3  # The least deviation, as a share of the block's reach, for which running sums will do.
-import os; _LEAST_BLOCK = int(os.environ.get('BLK',2048))
+_LEAST_BLOCK = 2048
 _HALF_STEP = STEP // 2
 
 
@@ -185,7 +185,10 @@ def sum_block(survey: Survey, first: int, length: int, place: int, cuts: Ints, c
     origins, reaches = offset(survey.origins, place * channels), offset(survey.reaches, place * channels)
     for channel in range(channels):
         # Each value in this copy later gives way to a running sum.
-        values, plane = offset(survey.values, first * channels + channel), offset(survey.squares, channel * pitch)
+        values, plane = (
+            offset(survey.values, first * channels + channel),
+            offset(survey.squares, channel * pitch),
+        )
         if cut_count:
             _level(values, channels, length, cuts, cut_count, plane)
         elif channels > 1:
