@@ -73,7 +73,9 @@ def test_the_tree_prunes_and_the_counters_add_up(walks, rng, band):
         assert io["candidates"] == len(batch)
         if strategy == "scan":
             assert (io["series_read"], io["rtree_nodes"]) == (len(batch), 0)
-            assert batch.nbytes <= io["bytes_read"] <= 1.2 * batch.nbytes
+            assert (
+                batch.nbytes <= io["bytes_read"] <= 1.3 * batch.nbytes
+            )  # With headers, in whole disk pages.
     assert io["rtree_nodes"] >= 2
     assert io["pruned_tree"] > 0
     assert io["series_read"] < len(batch) / 4

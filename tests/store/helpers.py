@@ -17,7 +17,8 @@ def shrink_thresholds(assign):
     """Make a few rows enough to flush, merge, chunk, commit LMDB in parts and outgrow its map."""
     assign(writer, "BUFFER_BYTES", 2048)
     assign(writer, "_MOST_REWRITTEN_VALUES", 40)
-    assign(recordings, "CHUNK_BYTES", 128)
+    assign(recordings, "CHUNK_BYTES", 256)
+    assign(recordings, "_LEAST_POINTS", 8)
     assign(runs, "_FAN_IN", 3)
     assign(file, "_COMMIT_BYTES", 32 << 10)
     assign(environment, "_MAP_STEP", 64 << 10)

@@ -12,6 +12,8 @@ import pytest
 
 import tsdb
 from tests.store.helpers import build, contents, in_child, numbered, problems, sidecar_of, walks
+from tsdb.kernels.pages.checksums import seal_page
+from tsdb.store.parts.pages import sealed
 from tsdb.store.values import checksum
 
 pytestmark = pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
@@ -178,7 +180,7 @@ EDITS = [
     *(f"UPDATE tsdb_1_pages SET {change} WHERE rows < 256" for change in (
         "key = key + 1", "span = 1", "length = 30000", "rows = 256", "rows = 'x'", "live = x'ff'",
         "live = NULL", "live = unhex(printf('%.64c', 'f'))", "live = zeroblob(32)",
-        "outline = x'00'", "checksums = NULL",
+        "outline = x'00'", "checksums = NULL", "plan = NULL", "plan = zeroblob(40)", "plan = 3",
         "outline = unhex(printf('%.*c', 2 * length(outline), 'f'))",
     )),
     *(f"UPDATE tsdb_1_runs SET {change}" for change in (
@@ -192,6 +194,7 @@ EDITS = [
     )),
     *(f"UPDATE tsdb_1_chunks SET {change}" for change in (
         "key = 1 WHERE key", "key = -1 WHERE key", "start = start - 9", "tail = 'text'", "tail = x'00'",
+        "length = NULL", "length = 1 << 60", "length = -1", "length = length - 1", "narrow = NOT narrow",
     )),
     *(f"UPDATE tsdb_catalog SET definition = replace(definition, {change})" for change in (
         "'float64', 'object'", "'float64', 'float32'", "'s\": 1', 's\": 9'", "'none', 'zscore'", "'{', ''",
@@ -251,13 +254,13 @@ def test_a_forged_length_with_a_good_checksum_overruns_nothing(path):
     build(path, ROWS)
     with closing(tsdb.connect(path)) as con, con:
         collection = con._guard.session.catalog.collection()
-        page = collection.pages[1]
-        key, size, _ = page.value(1)
-        offset = con._guard.session.store.values.sidecar.locate(key)[key]
-        flip(sidecar_of(path), offset + 11, 0x40)
-        forged = checksum(key, sidecar_of(path).read_bytes()[offset : offset + size]).to_bytes(8, "little")
-        checksums = collection.pages.sealed(
-            1, 32, 32, page.rows, page.checksums[:8] + forged + page.checksums[16:-8]
+        page, start = collection.pages[1], con._guard.session.store.values.sidecar.locate(1)[1]
+        layout, plan, (size,), _ = page.form
+        stored = np.memmap(sidecar_of(path), np.uint8, "r+", start, size)
+        stored[plan.records_at + 11] ^= 0x40
+        seal_page(np.asarray(stored), 1, layout, plan)
+        checksums = sealed(
+            1, page.form, checksum(1, stored.data).to_bytes(8, "little") + page.checksums[8:-8]
         )
         con.execute("UPDATE tsdb_1_pages SET checksums = ? WHERE key = 1", [checksums])
 

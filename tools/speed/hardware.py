@@ -73,7 +73,7 @@ def cases(bench: Bench) -> Iterator[Result]:
 
     memory = aligned_zeros((512 << 20,), np.uint8)
     memory[:] = 1
-    worker.query.point(layout=np.array(layout_of(LENGTH, LENGTH, 1, 4)))
+    worker.query.point(layout=np.array(layout_of(LENGTH, LENGTH, 1)))
     worker.query.allocate(weights=2 * BLOCK_ROWS)
     ours = timed(lambda: _scan_summaries(worker.address, memory), 4).value
     peak = timed(memory.max, 4).value

@@ -1,4 +1,4 @@
-"""From stored values to the float64 ones that are compared: stored * scale + offset."""
+"""From stored values to the float64 ones that are compared, or to those that were given."""
 
 import functools
 import math
@@ -7,48 +7,131 @@ from typing import Any
 import numpy as np
 
 from tsdb.kernels.compiler.jit import routine
-from tsdb.kernels.compiler.memory import Struct, address, copy_bytes, pointer, struct
+from tsdb.kernels.compiler.memory import Struct, address, copy_bytes, local, pointer, struct, struct_at
+from tsdb.kernels.compiler.vectors import Vector, at_most, convert, load, maximum, pick, splat, store
+from tsdb.kernels.narrow import FRAME_BYTES
 
 FLOAT64, FLOAT32 = 1, 2
 _KINDS = {np.dtype(np.float64): FLOAT64, np.dtype(np.float32): FLOAT32}
+_STEP = 16
+_FRAME_LANES = 3 * _STEP
 
 
 @struct
 class Codec(Struct):
-    """How to read the values at an address. Only `value_kind` says what they are."""
+    """How to read the series at an address. Only `value_kind` says what its values are."""
 
     value_kind: int
-    size: int  # The bytes that each takes.
-    scale: float
-    offset: float
+    size: int  # The bytes that each takes in that type.
+    frames: int  # A narrow series (see narrow.py) begins with one for each channel. A plain one has none.
 
 
-@functools.lru_cache(64)
-def codec_of(dtype: Any, scale: float = 1.0, offset: float = 0.0) -> Codec:
-    """It is shared, so leave it as it is. A type that `decode` cannot read is refused."""
-    if (dtype := np.dtype(dtype)) not in _KINDS:
+codec_at = struct_at(Codec)
+
+
+@functools.cache  # For good, as kernels are given its bare address.
+def _codec(dtype: np.dtype[Any], frames: int) -> Codec:
+    if dtype not in _KINDS:
         raise TypeError(f"there is no codec for {dtype}")
-    return Codec(value_kind=_KINDS[dtype], size=dtype.itemsize, scale=scale, offset=offset)
+    return Codec(value_kind=_KINDS[dtype], size=dtype.itemsize, frames=frames)
+
+
+def codec_of(dtype: Any, frames: int = 0) -> Codec:
+    """It is shared, so leave it as it is. A type that `decode` cannot read is refused."""
+    return _codec(np.dtype(dtype), frames)
 
 
 @routine(forceinline=True)
 def is_plain(codec: Codec, kind: int) -> bool:
     """Whether the values are of this kind and stand for themselves, so that they can be read in place."""
-    return codec.value_kind == kind and codec.scale == 1.0 and codec.offset == 0.0
+    return codec.value_kind == kind and not codec.frames
+
+
+@routine(forceinline=True)
+def decode(codec: Codec, source: int, count: int, target: Any) -> None:
+    """Write the first `count` values of the series at an address to the float64 `target`."""
+    decode_part(codec, source, 0, count, address(target))
 
 
 @routine
-def decode(codec: Codec, source: int, count: int, target: Any) -> None:
-    """Write `count` values from an address to the float64 `target`. Plain ones keep their bits."""
-    scale, shift = codec.scale, codec.offset
-    if codec.value_kind == FLOAT32:
-        singles = pointer(source, np.float32)
+def decode_part(codec: Codec, source: int, first: int, count: int, target: int) -> None:
+    """Write `count` values as float64 to an address, from value `first` on, which begins a point."""
+    doubles = pointer(target, np.float64)
+    if codec.frames:
+        _widen(codec, source, first, count, target, False)
+    elif codec.value_kind == FLOAT32:
+        singles = pointer(source + 4 * first, np.float32)
         for at in range(count):
-            target[at] = singles[at]
+            doubles[at] = singles[at]
     elif codec.value_kind == FLOAT64:
-        copy_bytes(address(target), source, 8 * count)
+        copy_bytes(target, source + 8 * first, 8 * count)
     else:
-        scale = math.nan
-    if scale != 1.0 or shift != 0.0:
         for at in range(count):
-            target[at] = target[at] * scale + shift
+            doubles[at] = math.nan
+
+
+@routine(forceinline=True)
+def restore(codec: Codec, source: int, count: int, target: int) -> None:
+    """Write the first `count` values to an address in their own type, as they were given."""
+    if codec.frames:
+        _widen(codec, source, 0, count, target, codec.value_kind == FLOAT32)
+    else:
+        copy_bytes(target, source, count * codec.size)
+
+
+@routine(forceinline=True)
+def _frame(source: int, channel: int) -> tuple[float, float, float]:
+    at = source + channel * FRAME_BYTES
+    base, divisor, minus_zero = (
+        pointer(at, np.float64),
+        pointer(at + 8, np.float32),
+        pointer(at + 12, np.int32),
+    )
+    return base[0], np.float64(divisor[0]), np.float64(minus_zero[0])
+
+
+@routine(forceinline=True)
+def _lane_frames(source: int, channels: int, channel: int) -> tuple[Vector, Vector, Vector]:
+    """The frames of a vector whose first value is of this channel."""
+    if channels == 1:
+        base, divisor, minus_zero = _frame(source, 0)
+        return splat(base, _STEP), splat(divisor, _STEP), splat(minus_zero, _STEP)
+    lanes = local(_FRAME_LANES, np.float64)
+    for lane in range(_STEP):
+        lanes[lane], lanes[_STEP + lane], lanes[2 * _STEP + lane] = _frame(source, channel)
+        channel = channel + 1 if channel + 1 < channels else 0
+    return load(lanes, 0, _STEP), load(lanes, _STEP, _STEP), load(lanes, 2 * _STEP, _STEP)
+
+
+@routine(apart=True)
+def _widen(codec: Codec, source: int, first: int, count: int, target: int, as_singles: bool) -> None:
+    channels, single = codec.frames, codec.value_kind == FLOAT32
+    numbers = pointer(source + channels * FRAME_BYTES + 2 * first, np.uint16)
+    singles, doubles = pointer(target, np.float32), pointer(target, np.float64)
+    # Vectors a whole number of points apart have the same frames. They overlap where they must.
+    period, last, covered = _STEP, 0, count - count % _STEP
+    if channels > 1:
+        period, last = channels * maximum(_STEP // channels, 1), (channels - 1) // _STEP * _STEP
+        covered = maximum((count - last - _STEP) // period + 1, 0) * period
+    for channel in range(0, last + 1, _STEP):
+        bases, divisors, minus_zeros = _lane_frames(source, channels, channel)
+        counts_only = not (at_most(2.0, divisors) | at_most(0.0, minus_zeros))
+        at = channel
+        while at < covered:
+            stored = convert(load(numbers, at, _STEP), np.float64)
+            values = stored + bases
+            if not counts_only:
+                signed = at_most(stored, minus_zeros) & at_most(minus_zeros, stored)
+                values = pick(signed, splat(-0.0, _STEP), values / divisors)
+            if as_singles:
+                store(singles, at, convert(values, np.float32))
+            else:
+                store(doubles, at, convert(convert(values, np.float32), np.float64) if single else values)
+            at += period
+    for at in range(covered, count):
+        base, divisor, minus_zero = _frame(source, at % channels)
+        value = -0.0 if numbers[at] == minus_zero else (numbers[at] + base) / divisor
+        if as_singles:
+            singles[at] = value
+        else:
+            doubles[at] = np.float32(value) if single else value

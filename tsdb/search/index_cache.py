@@ -5,31 +5,29 @@ import struct
 import weakref
 from collections.abc import Callable
 from contextlib import nullcontext
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-import apsw
 import numpy as np
 from numpy.typing import NDArray
 
-from tsdb.kernels.compiler.memory import address_of
-from tsdb.kernels.knn.index_view import LEAF, ROOT, UNREAD, VALUES_PER_PAGE, IndexView, PageEntry
+from tsdb.kernels.knn.index_view import LEAF, ROOT, UNREAD, IndexView
 from tsdb.kernels.knn.page_order import CELL_LANES
-from tsdb.kernels.pages.format import BLOCK_ROWS, OUTLINE_BYTES, PAGE_BLOCKS, PAGE_ROWS, TREE_DIMENSIONS
+from tsdb.kernels.pages.format import BLOCK_ROWS, PAGE_ROWS, TREE_DIMENSIONS
 from tsdb.search.options import SearchOptions
+from tsdb.search.page_table import PageTable
 from tsdb.search.workspace import Workspace
-from tsdb.sqltext import BUILT_IN
 from tsdb.store.collection import Collection, Ids
-from tsdb.store.parts.pages import StoredPage, live_mask
 from tsdb.store.schema import BUFFERED, RECORDING
-from tsdb.store.values import Pin
 from tsdb.store.writing import runs
-from tsdb.store.writing.packer import Draft, by_class, draft_pages, pack_page
+from tsdb.store.writing.packer import Draft, by_class, draft_pages
 
 # A node of SQLite's rtree is a big-endian u16 depth (in the root only), a u16 count, and these cells.
 _CELL = np.dtype([("child", ">i8"), ("box", ">f4", 2 * TREE_DIMENSIONS)])
 _NODE_HEADER = struct.Struct(">HH")
 _ROOT_NODE = 1
 _SPARE_PAGES = 16
+# Entries cost so much less when read together that all are, once this share of the pages has been asked for.
+_SHARE_READ_SINGLY = 1 / 16
 
 
 class Selection(NamedTuple):
@@ -93,7 +91,7 @@ def _draft_buffer(collection: Collection) -> list[Draft]:
 
 
 class Index:
-    """Pages are numbered in the order read, after some room for those packed from the write buffer."""
+    """A collection's R-tree and pages, as far as they have been read."""
 
     def __init__(self, collection: Collection, stamp: Stamp, drafts: list[Draft]) -> None:
         self.collection: Collection = weakref.proxy(collection)  # Or the cache would keep its own key alive.
@@ -107,26 +105,22 @@ class Index:
         self._layout_numbers = {lengths: number for number, lengths in enumerate(ordered)}
         self.longest = max((length for _, length in ordered), default=0)
         self.stored_count = sum(run.pages for run in self._runs)
-        self._spare = len(drafts) + _SPARE_PAGES
-        self.capacity = self._spare + self.stored_count
-        self._numbers: dict[int, int] = {}
-        self._stored: list[StoredPage] = []
+        self._table = table = PageTable(
+            self.collection, self._runs, len(drafts) + _SPARE_PAGES, self._layout_numbers
+        )
 
         cells = 2 * self.stored_count + 1  # Every node but the root has several children.
         self._cell_count, self._nodes, self._heights = 1, {ROOT: _ROOT_NODE}, {ROOT: 0}
         self._named_pages: set[int] = set()
         self._named_nodes: set[int] = set()
-        self._pages = np.zeros(self.capacity, np.dtype(PageEntry))
-        self._live = np.zeros((self.capacity, PAGE_BLOCKS), np.uint32)
-        self._outlines = np.zeros((self.capacity, collection.settings.channels * OUTLINE_BYTES), np.uint8)
         self._boxes = np.zeros((2 * TREE_DIMENSIONS, cells + CELL_LANES), np.float32)
         self._child_count, self._first_child = np.full(cells, UNREAD, np.int64), np.zeros(cells, np.int64)
         self._view = IndexView(
-            layout_count=len(ordered), capacity=self.capacity, stored_count=self.stored_count,
+            layout_count=len(ordered), capacity=table.capacity, stored_count=self.stored_count,
             cell_pitch=cells + CELL_LANES,
             layouts=np.array([collection.pages.layout(*lengths) for lengths in ordered], np.int64),
-            pages=self._pages, outlines=self._outlines, boxes=self._boxes, child_count=self._child_count,
-            first_child=self._first_child,
+            pages=table.entries, outlines=table.outlines, addresses=table.addresses, verified=table.verified,
+            boxes=self._boxes, child_count=self._child_count, first_child=self._first_child,
         )  # fmt: skip
 
     # Searching
@@ -152,41 +146,34 @@ class Index:
         with self.collection.store.values.pin() if self.stored_count else nullcontext() as pin:
             try:
                 if pin:
-                    view.directory = pin.directory_address
-                    view.read_node, view.fetch = self.read_node, functools.partial(self._fetch, pin)
+                    self._table.follow(pin)
+                    view.read_node, view.is_cold = self.read_node, lambda _: pin.is_cold()
+                    view.fetch = functools.partial(self._table.fetch, pin)
+                    view.fail = functools.partial(self._table.fail, pin)
+                    (view.announcer, view.advice), view.cold = pin.announcer, pin.is_cold()
                 kernels()
             finally:  # Or the view would keep the pin alive.
-                view.read_node = view.fetch = None
+                view.read_node = view.fetch = view.fail = view.is_cold = None
 
     # The write buffer and deletions
 
     def has_room(self, drafts: list[Draft]) -> bool:
-        return len(drafts) <= self._spare and all(_lengths(draft) in self._layout_numbers for draft in drafts)
+        known = all(_lengths(draft) in self._layout_numbers for draft in drafts)
+        return known and len(drafts) <= self._table.spare
 
     def take_buffer(self, drafts: list[Draft]) -> None:
-        self._resident = [pack_page(self.collection, draft) for draft in drafts]
+        self._table.hold(drafts)
         ids, places = [np.empty(0, np.int64)], [np.empty(0, np.int64)]
-        for number, ((layout, sources), page) in enumerate(zip(drafts, self._resident)):
-            rows = len(sources.ids)
-            self._pages[number] = (
-                0,
-                rows,
-                self._layout_numbers[layout.span, layout.length],
-                address_of(page.data),
-            )
-            self._live[number], self._outlines[number] = (
-                np.frombuffer(live_mask(rows), "<u4"),
-                page.outline,
-            )
-            ids.append(sources.ids)
-            places.append(number * PAGE_ROWS + np.arange(rows))
+        for number, draft in enumerate(drafts):
+            ids.append(draft.sources.ids)
+            places.append(number * PAGE_ROWS + np.arange(draft.rows))
         order = np.argsort(all_ids := np.concatenate(ids))
         self._buffered_ids, self._buffered_places = all_ids[order], np.concatenate(places)[order]
         recordings = self._db.execute(
             f"SELECT id FROM {self._tables.rows} WHERE tsdb_place = {RECORDING}"
         ).fetchall()
         self.everything = Selection(
-            sum(run.live for run in self._runs) + len(order), np.arange(len(drafts)), self._live,
+            sum(run.live for run in self._runs) + len(order), np.arange(len(drafts)), self._table.live,
             self.stored_count > 0, np.sort(np.array(recordings, np.int64).ravel()),
         )  # fmt: skip
 
@@ -198,48 +185,9 @@ class Index:
             for run, before in zip(self._runs, earlier)
             if min(run.live, before.live) < run.rows
         ]
-        masks: Any = self._db.executemany(
-            f"SELECT key, live FROM {self._tables.pages} WHERE key >= ? AND key < ?", changed
-        )
-        if known := [(self._numbers[key], live) for key, live in masks if key in self._numbers]:
-            numbers, lives = zip(*known)
-            self._live[list(numbers)] = self._rows_of(lives, self._live)
+        self._table.reload_masks(changed)
 
     # Reading on demand
-
-    def _rows_of(self, blobs: Any, like: NDArray[Any]) -> NDArray[Any]:
-        if set(map(type, blobs)) != {bytes} or set(map(len, blobs)) != {like[0].nbytes}:
-            raise self.collection.damaged("a page's entry has the wrong size")
-        return np.frombuffer(b"".join(blobs), like.dtype).reshape(len(blobs), -1)
-
-    def _read_pages(self, clause: str, *values: Any) -> None:
-        rows: Any = self._db.execute(f"SELECT * FROM {self._tables.pages} {clause}", values)
-        if not (new := [row for row in rows if row[0] not in self._numbers]):
-            return
-        keys, spans, lengths, counts, lives, outlines, checksums = zip(*new)
-        first = self._spare + len(self._stored)
-        layouts = [self._layout_numbers.get(pair) for pair in zip(spans, lengths)]
-        if None in layouts or first + len(new) > self.capacity:
-            raise self.collection.damaged("its pages and its runs disagree")
-        stored = list(map(self.collection.pages.checked, keys, spans, lengths, counts, checksums))
-        added = slice(first, first + len(new))
-        self._pages[added] = [(key, count, layout, 0) for key, count, layout in zip(keys, counts, layouts)]
-        self._live[added], self._outlines[added] = (
-            self._rows_of(lives, self._live),
-            self._rows_of(outlines, self._outlines),
-        )
-        if any(int.from_bytes(live, "little") >> count for live, count in zip(lives, counts)):
-            raise self.collection.damaged("a page lists more rows than it has")
-        self._stored += stored
-        self._numbers.update(zip(keys, range(first, added.stop)))
-
-    def _page_numbers(self, keys: list[int]) -> list[int]:
-        if unknown := [key for key in keys if key not in self._numbers]:
-            self._read_pages(f"WHERE key IN {BUILT_IN}.carray(?)", apsw.carray(np.array(unknown, np.int64)))
-        try:
-            return [self._numbers[key] for key in keys]
-        except KeyError as error:
-            raise self.collection.damaged(f"page {error} is not listed") from None
 
     def read_node(self, cell: int) -> None:
         """Fill in the children of a cell, from its node in the rtree's own table."""
@@ -265,10 +213,10 @@ class Index:
             self._nodes.update(zip(range(first, added.stop), cells["child"].tolist()))
             self._heights.update(dict.fromkeys(range(first, added.stop), height - 1))
         else:
-            self._first_child[added], self._child_count[added] = (
-                self._page_numbers(cells["child"].tolist()),
-                LEAF,
-            )
+            if len(seen) > _SHARE_READ_SINGLY * self.stored_count:
+                self._table.read_all()
+            self._first_child[added] = self._table.numbers_of(cells["child"].tolist())
+            self._child_count[added] = LEAF
         self._cell_count += count
         self._first_child[cell], self._child_count[cell] = first, count
         seen |= children
@@ -281,10 +229,6 @@ class Index:
             for cell in unread.tolist():
                 self.read_node(cell)
 
-    def _fetch(self, pin: Pin, request: int) -> int:
-        number, value = divmod(request, VALUES_PER_PAGE)
-        return pin.verify(*self._stored[number - self._spare].value(value))
-
     # Choosing candidates
 
     def select(self, options: SearchOptions) -> Selection:
@@ -296,23 +240,23 @@ class Index:
         """Only the rows with these ids, which lie at these places."""
         keys, slots = np.divmod(np.sort(places[places > RECORDING]), PAGE_ROWS)
         distinct, counts = np.unique(keys, return_counts=True)
-        numbers = np.array(self._page_numbers(distinct.tolist()), np.int64)
+        numbers = np.array(self._table.numbers_of(distinct.tolist()), np.int64)
         at = np.searchsorted(self._buffered_ids, ids[places == BUFFERED])
         if len(at) and at.max() == len(self._buffered_ids):
             raise self.collection.damaged("a row is not in the write buffer")
         buffered = self._buffered_places[at]
         chosen = np.concatenate([numbers.repeat(counts) * PAGE_ROWS + slots, buffered])
-        live = np.zeros_like(self._live)
+        live = np.zeros_like(self._table.live)
         blocks, lanes = np.divmod(chosen, BLOCK_ROWS)
         np.add.at(live.reshape(-1), blocks, (1 << lanes).astype(np.uint32))  # No bit repeats.
-        live &= self._live
+        live &= self._table.live
         listed = np.concatenate([self.everything.listed, numbers])
         return Selection(len(chosen), listed, live, False, np.sort(ids[places == RECORDING]))
 
     def _for_scan(self) -> Selection:
-        if len(self._stored) < self.stored_count:
-            self._read_pages("")
-        stored = self._spare + np.argsort(self._pages["key"][self._spare :])
+        table = self._table
+        table.read_all()
+        stored = table.spare + np.argsort(table.entries["key"][table.spare :])
         return self.everything._replace(
             listed=np.concatenate([self.everything.listed, stored]), use_tree=False, use_summaries=False
         )

@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 
-from tsdb.kernels.codec import codec_of
 from tsdb.kernels.compiler.interrupts import Poller
 from tsdb.kernels.dtw import pairs
 from tsdb.kernels.dtw.collector import Collector, offer_row
@@ -119,7 +118,6 @@ class Search:
         for worker in workers:
             worker_poll = poll if worker is own else brake.for_others
             prepare(worker.refiner, settings, self.options.band, worker_poll)
-            worker.refiner.codec = codec_of(settings.dtype)
         jobs = [functools.partial(search_pages, worker.address, role) for worker, role in zip(workers, roles)]
         index.run(selection, functools.partial(run_together, runner, brake, jobs))
         counts = sum_counters([worker.refiner for worker in workers])

@@ -18,7 +18,7 @@ from tsdb.store.parts.pages import Pages
 from tsdb.store.parts.recordings import Recordings
 from tsdb.store.schema import RECORDING
 from tsdb.store.store import Store
-from tsdb.store.values import KeyRange, ValueName
+from tsdb.store.values import KeyRange, Pin, ValueName
 
 
 class RowArrays(NamedTuple):
@@ -58,11 +58,16 @@ class Collection(Listing):
         blobs, pin = [], None
         for row, place, length, *_ in rows:
             if place > RECORDING:
-                pin = pin or self.store.values.pin()
+                pin = pin or self._pin_for(rows)
                 blobs.append(self.pages.blob(pin, row, place, length))
             else:
                 blobs.append(self._unpaged_blob(row, place, length))
         return blobs
+
+    def _pin_for(self, rows: Sequence[Sequence[Any]]) -> Pin:
+        if (pin := self.store.values.pin()).is_cold():
+            self.pages.read_ahead(pin, [place for _, place, *_ in rows if place > RECORDING])
+        return pin
 
     def _unpaged_blob(self, row: int, place: int, length: int) -> bytes:
         if place == RECORDING:
@@ -86,19 +91,14 @@ class Collection(Listing):
 
     def blocks(self, ids: Ids | None = None, rows: int = 4096) -> Iterator[RowArrays]:
         """Rows of one length as fresh arrays, in id order."""
-        from tsdb.kernels.pages.records import copy_records
-
         settings, length = self.settings, 0
         for found, places, lengths in self.scan("tsdb_place, tsdb_length", ids, rows):
             length = length or int(lengths[0])
             self._check_one_length(min(length, lengths.min()), max(length, lengths.max()))
             values = np.empty((len(found), length, settings.channels), settings.dtype)
             if len(paged := np.flatnonzero(places > RECORDING)):
-                with self.store.values.pin() as pin:
-                    records, sources = self.pages.records(pin, places[paged])
-                    flat = values.reshape(len(found), -1).view(np.uint8)
-                    if not copy_records(records, sources, found[paged], length, paged, flat):
-                        raise self.damaged("a row is not where it is said to be")
+                listed = found[paged], places[paged], lengths[paged]
+                self.pages.listed_sources(self.store.values.pin(), *listed).copy_to(values, paged, settings)
             for at in np.flatnonzero(places <= RECORDING).tolist():
                 values[at] = series.view(self._unpaged_blob(int(found[at]), int(places[at]), length))
             yield RowArrays(found, values)

@@ -40,6 +40,8 @@ class AddedColumn(NamedTuple):
 # Columns go last in their table, which may be the buffer, runs, pages or chunks.
 ADDED_COLUMNS: dict[str, tuple[AddedColumn, ...]] = {
     "buffer": (AddedColumn("checksum", "INTEGER"),),
+    "pages": (AddedColumn("plan", "BLOB"),),
+    "chunks": (AddedColumn("length", "INTEGER"), AddedColumn("narrow", "INTEGER", "0")),
 }
 # Each new table's columns, and then its constraints.
 ADDED_TABLES: dict[str, tuple[tuple[AddedColumn, ...], tuple[str, ...]]] = {

@@ -7,13 +7,12 @@ import apsw
 import numpy as np
 
 from tsdb import series
-from tsdb.kernels.codec import codec_of
 from tsdb.kernels.compiler.memory import address_of
 from tsdb.kernels.pages.format import PAGE_ROWS
-from tsdb.kernels.pages.records import read_headers
 from tsdb.sqltext import BUILT_IN
 from tsdb.store.collection import Collection, Ids
 from tsdb.store.parts.listing import Stamp
+from tsdb.store.parts.sources import codec_addresses
 from tsdb.store.schema import BUFFERED, RECORDING
 
 
@@ -66,21 +65,21 @@ class Extents:
     """
 
     def __init__(self, collection: Collection, spans: Spans) -> None:
-        self._collection, self._step_bytes = collection, collection.settings.step_bytes
-        self._codec = codec_of(collection.settings.dtype)
+        settings = collection.settings
+        self._collection, self._step_bytes = collection, settings.step_bytes
         self._held: list[Any] = []
         self.values_read = 0  # Pages and chunks.
 
         # A span of a short row is one extent. A recording's are then put in the place of its one.
-        table = np.array([spans.places, spans.starts, spans.sizes])
+        table = np.array([spans.places, spans.places, spans.starts, spans.sizes])
         for chosen, locate in (
             (spans.places > RECORDING, self._paged),
             (spans.places == BUFFERED, self._buffered),
         ):
             if chosen.all():
-                table[0] = locate(spans)
+                table[:2] = locate(spans)
             elif chosen.any():
-                table[0, chosen] = locate(spans.take(chosen))
+                table[:2, chosen] = locate(spans.take(chosen))
         if (recorded := spans.places == RECORDING).any():
             ranges = zip(*(column[recorded].tolist() for column in (spans.ids, spans.starts, spans.stops)))
             parts = [
@@ -91,21 +90,19 @@ class Extents:
             table = table.repeat(counts, axis=1)
             table[:, recorded.repeat(counts)] = np.array([extent for part in parts for extent in part]).T
             self.values_read += sum(map(len, parts))
-        self.addresses, self.skips, self.sizes = table  # The last two count points.
-        self.codecs = np.full(len(self.sizes), self._codec.address)
-        self.bytes_read = int(self.sizes.sum()) * self._step_bytes
+        self.addresses, narrow, self.skips, self.sizes = table  # The last two count points.
+        self.codecs = codec_addresses(settings, narrow)
+        saved = (self._step_bytes - 2 * settings.channels) * int(self.sizes @ narrow)
+        self.bytes_read = int(self.sizes.sum()) * self._step_bytes - saved
 
-    def _paged(self, spans: Spans) -> Ids:
+    def _paged(self, spans: Spans) -> tuple[Ids, Any]:
+        """Addresses, and which of them are narrow. So too the next."""
         self._held.append(pin := self._collection.store.values.pin())
-        records, values = self._collection.pages.records(pin, spans.places)
-        ids, lengths = np.empty_like(records), np.empty_like(records)
-        read_headers(records, ids, lengths)
-        if len(wrong := np.flatnonzero((ids != spans.ids) | (lengths != spans.lengths))):
-            raise self._collection.damaged(f"row {spans.ids[wrong[0]]} is not where it is said to be")
+        sources = self._collection.pages.listed_sources(pin, spans.ids, spans.places, spans.lengths)
         self.values_read += 1 + int(np.count_nonzero(np.diff(spans.places // PAGE_ROWS)))
-        return values
+        return sources.addresses, sources.narrow
 
-    def _buffered(self, spans: Spans) -> Ids:
+    def _buffered(self, spans: Spans) -> tuple[Ids, Any]:
         collection = self._collection
         ids = apsw.carray(np.ascontiguousarray(spans.ids))
         blobs = {row: blob for row, blob, _ in collection.buffered(f"WHERE id IN {BUILT_IN}.carray(?)", ids)}
@@ -116,4 +113,5 @@ class Extents:
                 raise collection.damaged(f"row {row} is not in the write buffer as it is listed")
             bodies.append(blob[series.HEADER.size :])
         self._held.append(values := np.frombuffer(b"".join(bodies), np.uint8))
-        return address_of(values) + (np.cumsum(spans.lengths) - spans.lengths) * self._step_bytes
+        starts = (np.cumsum(spans.lengths) - spans.lengths) * self._step_bytes
+        return address_of(values) + starts, np.zeros_like(starts)

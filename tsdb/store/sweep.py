@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tsdb.kernels.pages.records import copy_records, read_headers
 from tsdb.store.collection import Collection, Ids
 from tsdb.store.schema import RECORDING, select_integers
 
@@ -21,15 +20,12 @@ def sweep(collection: Collection, length: int, rows: int) -> Iterator[tuple[Ids,
     settings, tables = collection.settings, collection.tables
     for places in _live_places(collection):
         for start in range(0, len(places), rows):
-            with collection.store.values.pin() as pin:
-                records, sources = collection.pages.records(pin, places[start : start + rows])
-                ids, lengths = np.empty_like(records), np.empty_like(records)
-                values = np.empty((len(ids), length, settings.channels), settings.dtype)
-                read_headers(records, ids, lengths)
-                target = values.reshape(len(ids), -1).view(np.uint8)
-                if not copy_records(records, sources, ids, length, np.arange(len(ids)), target):
-                    raise collection.damaged("a page holds a row of an unexpected length")
-            yield ids, values
+            sources = collection.pages.sources(collection.store.values.pin(), places[start : start + rows])
+            if (sources.lengths != length).any():
+                raise collection.damaged("a page holds a row of an unexpected length")
+            values = np.empty((len(sources.ids), length, settings.channels), settings.dtype)
+            sources.copy_to(values, np.arange(len(values)), settings)
+            yield sources.ids, values
     unpaged = f"{tables.buffer} UNION SELECT id FROM {tables.rows} WHERE tsdb_place = {RECORDING}"
     (ids,) = select_integers(collection.db, "id", unpaged)
     yield from collection.blocks(np.sort(ids), rows)

@@ -12,19 +12,17 @@ from typing import Any, Protocol, Self
 import numpy as np
 import xxhash
 
-from tsdb.kernels.pages.format import ADDRESS_BITS, DIRECTORY_BITS
-
 KeyRange = tuple[int, int]  # first, stop
 ValueName = tuple[int, int, int]  # key, size, checksum
 Put = Callable[[int, Any], None]  # key, bytes
 
-# A key's low DIRECTORY_BITS choose its slot in a pin's directory. The slot is a positive int64 with the
-# rest of the key above ADDRESS_BITS of address, counted in 16 bytes. What does not fit is not remembered.
-_SLOT = (1 << DIRECTORY_BITS) - 1
-_ADDRESS = (1 << ADDRESS_BITS) - 1
-_ALIGNMENT_BITS = 4
-_ADDRESS_LIMIT = 1 << (ADDRESS_BITS + _ALIGNMENT_BITS)
-_KEY_LIMIT = 1 << (63 - ADDRESS_BITS + DIRECTORY_BITS)
+# A key's low _SLOT_BITS choose its slot in a pin's directory of verified values. The slot is a positive int64
+# with the rest of the key above _ADDRESS_BITS of address, in 16 bytes. What does not fit is not remembered.
+_SLOT_BITS, _ADDRESS_BITS, _ALIGNMENT_BITS = 20, 44, 4
+_SLOT = (1 << _SLOT_BITS) - 1
+_ADDRESS = (1 << _ADDRESS_BITS) - 1
+_ADDRESS_LIMIT = 1 << (_ADDRESS_BITS + _ALIGNMENT_BITS)
+_KEY_LIMIT = 1 << (63 - _ADDRESS_BITS + _SLOT_BITS)
 
 
 def checksum(key: int, value: Any) -> int:
@@ -35,13 +33,17 @@ def checksum(key: int, value: Any) -> int:
 class Pin(ABC):
     """Gives values addresses, good while it is referred to and the caller's SQLite snapshot lasts.
 
-    Any thread may use it, and kernels look verified values up in its `directory` by themselves.
+    Any thread may use it. A value is verified whole, or else found and verified in parts by its reader.
     """
+
+    # How kernels read ahead while `is_cold`: the address of a C function of (address, size, advice) as
+    # madvise is, and that advice.
+    announcer = 0, 0
 
     def __init__(self) -> None:
         self._slots, self._checksums = _table(), _table()
         self.directory = np.frombuffer(self._slots, np.int64)
-        self.directory_address: int = self.directory.ctypes.data
+        self.generation = 0  # When it changes, readers must drop what they have found and verified.
 
     def __enter__(self) -> Self:
         return self
@@ -57,33 +59,47 @@ class Pin(ABC):
     def read(self, key: int, size: int, expected: int) -> memoryview:
         """A value, freshly checked. The view keeps its own memory alive."""
 
+    @abstractmethod
+    def find(self, key: int, size: int) -> int:
+        """The address of a value's `size` bytes, of which none has been read or verified."""
+
+    @abstractmethod
+    def failure(self, key: int) -> Exception:
+        """The error for a value that fails a checksum."""
+
+    def found_with(self, key: int) -> Iterable[int]:
+        """Keys that `find` takes no time over, once it has found this one."""
+        return ()
+
+    def is_cold(self) -> bool:
+        """Whether reads have lately had to wait for the disk, so that they are worth announcing."""
+        return False
+
+    def read_ahead(self, addresses: Any, sizes: Any) -> None:  # noqa: B027
+        """Start bringing ranges of found values, given as two arrays, from the disk."""
+
     def address(self, key: int, size: int, expected: int) -> int:
         """Like `verify`, but it reads only a value that this process has not touched yet."""
         slot = self._slots[key & _SLOT]
-        known = slot and slot >> ADDRESS_BITS == key >> DIRECTORY_BITS
+        known = slot and slot >> _ADDRESS_BITS == key >> _SLOT_BITS
         if known and self._checksums[key & _SLOT] == expected:
             return (slot & _ADDRESS) << _ALIGNMENT_BITS
         return self.verify(key, size, expected)
 
-    def known_addresses(self, keys: Any) -> Any:
-        """The addresses of an array of keys, with 0 for those that `address` must find."""
-        slots = self.directory[keys & _SLOT]
-        known = slots >> ADDRESS_BITS == keys >> DIRECTORY_BITS
-        return np.where(known, slots & _ADDRESS, 0) << _ALIGNMENT_BITS
-
     def forget(self, first: int, stop: int) -> None:
         """Have a range of keys verified again."""
+        self.generation += 1
         self.directory[np.arange(first, min(stop, first + len(self.directory))) & _SLOT] = 0
 
     def _remember(self, key: int, address: int, expected: int) -> None:
         if address < _ADDRESS_LIMIT and key < _KEY_LIMIT:
-            self._slots[key & _SLOT] = (key >> DIRECTORY_BITS) << ADDRESS_BITS | address >> _ALIGNMENT_BITS
+            self._slots[key & _SLOT] = (key >> _SLOT_BITS) << _ADDRESS_BITS | address >> _ALIGNMENT_BITS
             self._checksums[key & _SLOT] = expected
 
 
 def _table() -> memoryview:
     """An int64 for each slot, taking no memory until it is used."""
-    return memoryview(mmap.mmap(-1, 8 << DIRECTORY_BITS, access=mmap.ACCESS_COPY)).cast("q")
+    return memoryview(mmap.mmap(-1, 8 << _SLOT_BITS, access=mmap.ACCESS_COPY)).cast("q")
 
 
 class ValueStore(Protocol):

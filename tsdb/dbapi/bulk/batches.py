@@ -10,7 +10,7 @@ from tsdb.errors import DataError
 from tsdb.series import MAX_MAGNITUDE, Series, as_floats, as_series, unpadded
 from tsdb.store.collection import Ids
 from tsdb.store.definition import Settings
-from tsdb.store.writing.packer import Sources
+from tsdb.store.parts.sources import Sources
 from tsdb.store.writing.runs import RUN_BYTES, RUN_ROWS
 
 _COPIED_BYTES = 128 << 20  # How much is converted at a time, where a batch cannot be read in place.

@@ -323,6 +323,17 @@ atomic_swap = _define_atomic("xchg")
 
 
 @intrinsic
+def call_c(_: Any, function: Any, start: Any, size: Any, number: Any) -> Typed:
+    """Call the `int function(void *, size_t, int)` at an address, and ignore what it returns."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        callee = builder.inttoptr(values[0], ir.FunctionType(_INT, [_WORD, _WORD, _INT]).as_pointer())
+        builder.call(callee, [values[1], values[2], builder.trunc(values[3], _INT)])
+
+    return types.void(types.intp, types.intp, types.intp, types.intp), emit
+
+
+@intrinsic
 def call_python(_: Any, function: Any, argument: Any) -> Typed:
     """Take the GIL and call the function in a `Callback` field with an integer. None comes back as 0.
 

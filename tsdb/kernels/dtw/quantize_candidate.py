@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from tsdb.kernels.codec import FLOAT32, FLOAT64, Codec, decode, is_plain
+from tsdb.kernels.codec import FLOAT32, FLOAT64, Codec, decode, is_plain, restore
 from tsdb.kernels.compiler.jit import routine
 from tsdb.kernels.compiler.memory import Doubles, Shorts, address, offset, pointer
 from tsdb.kernels.compiler.vectors import (
@@ -106,14 +106,15 @@ def quantize_candidate(
     levels: Shorts,
 ) -> bool:
     """Write the levels of the `count` values at an address, and say if they may be within `threshold`."""
-    single, doubles = is_plain(codec, FLOAT32), quantizer.doubles
+    single, doubles, source = codec.value_kind == FLOAT32, quantizer.doubles, values
     if is_plain(codec, FLOAT64) and count >= STEP:  # With fewer, a vector would pass their end.
         doubles = pointer(values, np.float64)
-    elif not single:
-        decode(codec, values, count, doubles)
-    if _set_frame(quantizer, probe, values if single else address(doubles), single, moments, count):
+    elif not is_plain(codec, FLOAT32):
+        source = address(doubles)
+        restore(codec, values, count, source)
+    if _set_frame(quantizer, probe, source, single, moments, count):
         keogh = _convert(
-            quantizer, probe.channels, pointer(values, np.float32), quantizer.single_frame, count, levels
+            quantizer, probe.channels, pointer(source, np.float32), quantizer.single_frame, count, levels
         )
     else:
         if single:

@@ -47,6 +47,7 @@ class Ticket(Struct):
     """What a waiting candidate is. It lies just before the candidate's slot."""
 
     values: int  # The address of its raw values.
+    codec: Codec
     length: int
     row: int
     start: int
@@ -99,7 +100,7 @@ class Refiner(Struct):
     best: Collector
     poller: Poller
     counters: Counters
-    codec: Codec  # Of the candidates' raw values: float64, until it is set.
+    codec: Codec  # Of the next candidate's raw values: float64, until it is set.
     pool: Bytes  # A slot for each waiting candidate. Slots are known by their addresses.
     idle_slot: int  # For lanes with no candidate.
     free: Ints
@@ -164,6 +165,7 @@ def admit(refiner: Refiner, values: int, length: int, moments: Doubles, row: int
     ):
         refiner.counters.pruned_keogh += 1
         return
+    ticket.codec = refiner.codec
     ticket.values, ticket.length, ticket.row, ticket.start = values, length, row, start
     if probe.rigid or threshold >= ENDLESS:  # The stages could rule out nothing more.
         refiner.counters.dtw_computed += 1
@@ -258,7 +260,9 @@ def _confirm(refiner: Refiner, wanted: int) -> None:
 @routine(apart=True)
 def _measure(refiner: Refiner, slot: int) -> None:
     ticket = _ticket_at(slot - _TICKET_BYTES)
+    latest, refiner.codec = refiner.codec, ticket.codec  # Narrow pages and plain ones come in any order.
     distance = exact_distance(refiner, ticket.values, ticket.length, threshold_of(refiner))
+    refiner.codec = latest
     report(refiner, distance, ticket.row, ticket.start)
 
 

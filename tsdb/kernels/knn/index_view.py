@@ -13,23 +13,24 @@ from tsdb.kernels.compiler.memory import (
     call_python,
     struct,
 )
-from tsdb.kernels.pages.format import ADDRESS_BITS, DIRECTORY_BITS, OUTLINE_BYTES, PAGE_ROWS
-from tsdb.kernels.pages.structs import PageLayout, Scale, outline_at, regions
+from tsdb.kernels.pages.format import OUTLINE_BYTES, PAGE_BLOCKS, PAGE_ROWS
+from tsdb.kernels.pages.structs import PageLayout, Plan, Scale, outline_at
 
-SUMMARY = 0  # The number of a page's first value. Those that hold its records follow.
-VALUES_PER_PAGE = 1 + PAGE_ROWS  # At the most, each record has a value to itself.
+VALUES_PER_PAGE = 1 + PAGE_ROWS  # In format 1, each record may have a value to itself.
+# A page has a bit for each part that has been verified: a word for each block's records, and then a word
+# with one bit for each block's fine summary and one for the head. Threads that race can only lose a bit.
+SUMMARIES_WORD, HEAD_BIT, VERIFIED_WORDS = PAGE_BLOCKS, PAGE_BLOCKS, 2 * PAGE_BLOCKS
 ROOT = 0
 UNREAD, LEAF = -1, 0
-_ALIGNMENT_BITS = 4  # The directory drops these from an address, in which they are 0.
 _MOST_SPINS = 20_000
 
 
 @struct
 class PageEntry(Struct):
     key: int
-    rows: int
     layout: int
-    resident: int  # For a page of the write buffer, the address of its values, end to end.
+    plan: Plan
+    first_value: int  # In `addresses`.
 
 
 @struct
@@ -55,10 +56,18 @@ class IndexView(Struct):
     child_count: Ints  # Or UNREAD, or LEAF.
     first_child: Ints  # For a LEAF, its page.
 
-    directory: Ints  # Where the values verified so far lie: see tsdb.store.values.
+    addresses: Ints  # Of the pages' values, or 0 until they are fetched.
+    verified: Masks
     read_node: Callback  # Fills in a cell's children.
-    fetch: Callback  # Verifies the value page * VALUES_PER_PAGE + value, and returns its address.
+    fetch: Callback  # Finds the value page * VALUES_PER_PAGE + value, and returns its address.
     fetching: int
+    fail: Callback  # Raises, for a page with a part that fails its checksum.
+
+    # Reading ahead: see tsdb.store.values.Pin.
+    is_cold: Callback
+    cold: int  # What it last said.
+    announcer: int
+    advice: int
 
 
 @routine(forceinline=True)
@@ -66,21 +75,10 @@ def outline_of(index: IndexView, page: int, channels: int) -> tuple[Scale, Bytes
     return outline_at(address(index.outlines) + page * channels * OUTLINE_BYTES, channels)
 
 
-@routine
+@routine(forceinline=True)
 def known_address(index: IndexView, page: int, value: int) -> int:
     """Where one of a page's values lies, or 0 if it has not been fetched yet."""
-    entry = index.pages[page]
-    if entry.resident:
-        if value == SUMMARY:
-            return entry.resident
-        layout = index.layouts[entry.layout]
-        _, _, _, records = regions(layout, entry.rows)
-        return entry.resident + records + (value - 1) * layout.per_value * layout.stride
-    key = entry.key + value
-    known = index.directory[key & ((1 << DIRECTORY_BITS) - 1)]
-    if known >> ADDRESS_BITS != key >> DIRECTORY_BITS:
-        return 0
-    return (known & ((1 << ADDRESS_BITS) - 1)) << _ALIGNMENT_BITS
+    return int(index.addresses[index.pages[page].first_value + value])
 
 
 @routine(forceinline=True)

@@ -10,27 +10,41 @@ from tsdb.kernels.compiler.memory import (
     address,
     atomic_add,
     bit_count,
+    call_python,
     local,
     lowest_bit,
     offset,
     prefetch,
     struct_at,
 )
-from tsdb.kernels.compiler.vectors import at_most, rows, store
+from tsdb.kernels.compiler.vectors import at_most, maximum, minimum, rows, store
 from tsdb.kernels.dtw.probe import cutoff, set_query
-from tsdb.kernels.knn.index_view import SUMMARY, known_address, outline_of
+from tsdb.kernels.knn.index_view import known_address, outline_of
 from tsdb.kernels.knn.page_order import open_rows
 from tsdb.kernels.knn.query_summary import aim_summary, is_aimed, scale_to_page
+from tsdb.kernels.knn.reading import (
+    read_head,
+    read_rows,
+    refine_records,
+    verify_fine,
+    want_fine,
+    want_head,
+    want_rows,
+)
 from tsdb.kernels.knn.seeding import seed_and_order
 from tsdb.kernels.knn.summary_bounds import bound_coarse, bound_corners, pass_fine
-from tsdb.kernels.knn.worker import Backoff, SiftedPage, Worker, read_rows, read_summary, refine_records
-from tsdb.kernels.pages.format import BLOCK_ROWS, PAGE_BLOCKS, PAGE_ROWS, SUMMARY_PADDING
+from tsdb.kernels.knn.worker import PAGE_RING, Backoff, SiftedPage, Worker
+from tsdb.kernels.pages.format import BLOCK_ROWS, HEAD_AT, PAGE_BLOCKS, PAGE_ROWS
 
 LEAD, JOIN, BATCH = range(3)
 
 # Where summaries rule nothing out, as on white noise, they only cost time. So after _PATIENCE pages
 # in a row that each lose fewer than _FEW_ROWS to them, they are tried on one page in _REST.
 _FEW_ROWS, _PATIENCE, _REST = 8, 3, 16
+# While reads come from the disk, each step works this many pages behind the announcing of what it needs.
+_MOST_LAG, _MOST_LAG_BYTES = PAGE_RING // 2 - 1, 8 << 20
+# Whether they do is asked after so many pages, and then ever more rarely for as long as they do not.
+_FIRST_ASKING, _COLD_ASKING, _RAREST_ASKING = 8, 32, 1024
 _worker_at = struct_at(Worker)
 
 
@@ -41,16 +55,23 @@ def _worth_sifting(backoff: Backoff) -> bool:
 
 
 @routine(forceinline=True)
+def _has_recovered(worker: Worker) -> bool:
+    """Whether summaries are worth reading after all, for a page that was taken while they were not."""
+    return bool(worker.index.use_summaries) and worker.backoff.fruitless < _PATIENCE
+
+
+@routine(forceinline=True)
 def _note_pruned(backoff: Backoff, pruned: int, left: int) -> None:
     backoff.fruitless = backoff.fruitless + 1 if left and pruned < _FEW_ROWS else 0
 
 
 @routine(apart=True)
-def _sift_coarsely(worker: Worker, sifted: SiftedPage, next_summary: int) -> None:
-    """Clear the rows that LB_PAA and their corners rule out, prefetching the next summary if it is known."""
+def _sift_coarsely(worker: Worker, sifted: SiftedPage, next_page: int) -> None:
+    """Clear the rows that LB_PAA and their corners rule out, prefetching the page at an address, if any."""
     query, layout, masks = worker.query, worker.query.layout, sifted.masks
-    coarse, ends, sifted.fine = read_summary(worker, sifted.page)
-    ahead = next_summary + SUMMARY_PADDING if next_summary else coarse
+    start, plan = read_head(worker.index, sifted.page), worker.index.pages[sifted.page].plan
+    coarse, ends, sifted.fine = start + HEAD_AT, start + plan.ends_at, start + plan.fine_at
+    ahead = next_page + HEAD_AT if next_page else coarse
     scales, _ = outline_of(worker.index, sifted.page, query.probe.channels)
     scale_to_page(query, scales, sifted.limit, False)
     bounds = rows(local(PAGE_ROWS, np.float32), 0, BLOCK_ROWS)
@@ -76,8 +97,8 @@ def _sift_coarsely(worker: Worker, sifted: SiftedPage, next_summary: int) -> Non
 
 
 @routine(apart=True)
-def _finish_page(worker: Worker, sifted: SiftedPage, later: SiftedPage) -> None:
-    """Refine the rows that pass the two-pass bound. Blocks are prefetched as far as the `later` page."""
+def _sift_finely(worker: Worker, sifted: SiftedPage, later: SiftedPage) -> None:
+    """Clear the rows that the two-pass bound rules out. Blocks are prefetched as far as the `later` page."""
     if not sifted.blocks:
         return
     query, masks, size = worker.query, sifted.masks, worker.query.layout.fine_bytes
@@ -91,56 +112,105 @@ def _finish_page(worker: Worker, sifted: SiftedPage, later: SiftedPage) -> None:
         coming = sifted if sifted.blocks else later
         ahead = coming.fine + lowest_bit(coming.blocks) * size if coming.blocks else fine
         live, corners = np.int64(masks[block]), offset(sifted.corners, block * BLOCK_ROWS)
+        verify_fine(worker.index, sifted.page, size, block)
         masks[block] = pass_fine(query, fine, corners, live, ahead)
         worker.refiner.counters.pruned_two_pass += bit_count(live) - bit_count(masks[block])
         left += bit_count(masks[block])
     _note_pruned(worker.backoff, sifted.rows - left, left)
-    read_rows(worker, sifted.page, masks)
+
+
+@routine(apart=True)
+def _advance(worker: Worker, sifting: int, refining: int) -> None:
+    """Move pages on until so many are left waiting for the two-pass bound, and so many for the refiner."""
+    while True:
+        if worker.passed - worker.left > refining:
+            sifted = worker.sifted[worker.left % PAGE_RING]
+            worker.left += 1
+            read_rows(worker, sifted.page, sifted.masks)
+        elif worker.entered - worker.passed > sifting:
+            sifted = worker.sifted[worker.passed % PAGE_RING]
+            worker.passed += 1
+            _sift_finely(worker, sifted, worker.sifted[worker.passed % PAGE_RING])
+            want_rows(worker, sifted.page, sifted.masks)
+        else:
+            return
 
 
 @routine(forceinline=True)
-def _begin_page(worker: Worker, sifted: SiftedPage, turn: int, next_turn: int) -> None:
-    """Drop the page by its box, or sift it coarsely, or send its rows straight to the refiner."""
-    index, order = worker.index, worker.order
+def _begin_page(worker: Worker, turn: int, sift: bool, next_page: int, lag: int) -> None:
+    """Drop the page by its box, or sift it coarsely, or send its rows on as they are."""
+    index, order, sifted = worker.index, worker.order, worker.sifted[worker.entered % PAGE_RING]
     sifted.page = order.pages[turn]
     sifted.rows = open_rows(index, order, sifted.page, sifted.masks)
     sifted.limit = cutoff(worker.query.probe, worker.refiner.best.threshold)
     if order.bounds[turn] > sifted.limit:
         worker.refiner.counters.pruned_box += sifted.rows
-    elif sifted.rows and index.use_summaries and sifted.limit < math.inf and _worth_sifting(worker.backoff):
-        next_summary = 0
-        if next_turn < order.count and order.bounds[next_turn] <= sifted.limit:
-            next_summary = known_address(index, order.pages[next_turn], SUMMARY)
-        _sift_coarsely(worker, sifted, next_summary)
-    else:
-        read_rows(worker, sifted.page, sifted.masks)
+    elif sifted.rows and sifted.limit < math.inf and (sift or _has_recovered(worker)):
+        if not sift:
+            want_head(worker, sifted.page)
+        _sift_coarsely(worker, sifted, next_page)
+        if sifted.blocks:
+            want_fine(worker, sifted.page, sifted.fine, sifted.blocks)
+            worker.entered += 1
+            _advance(worker, maximum(lag, 1), lag)  # One at least, to prefetch it from memory meanwhile.
+    elif sifted.rows:
+        worker.entered += 1
+        _advance(worker, 0, lag)
+
+
+@routine(forceinline=True)
+def _lag(worker: Worker, page: int, begun: int) -> int:
+    """It starts small, because a page that is begun early is bounded by a looser threshold."""
+    index, reads = worker.index, worker.reads
+    reads.pages += 1
+    if index.announcer and reads.pages >= maximum(reads.patience, _FIRST_ASKING):
+        index.cold = call_python(index.is_cold, 0)
+        reads.pages, reads.patience = (
+            0,
+            _COLD_ASKING if index.cold else minimum(2 * reads.pages, _RAREST_ASKING),
+        )
+    if not index.cold:
+        return 0
+    plan = index.pages[page].plan
+    return int(minimum(minimum(1 + _MOST_LAG_BYTES // (plan.rows * plan.stride), 1 + begun // 4), _MOST_LAG))
 
 
 @routine(apart=True)
 def _visit_pages(worker: Worker) -> None:
     """Take pages from the order until none is left.
 
-    A page that passes the coarse bounds is finished only once the next has passed them too, so that the
-    fine summaries of each can be prefetched during the work on the one before.
+    What a step needs of a page is asked for well before it, from the disk or at least from memory. So there
+    are three queues: for the heads here, and for the fine summaries and the records in the worker's ring.
     """
-    index, order = worker.index, worker.order
-    waiting, newest = worker.sifted, worker.spare
-    worker.backoff.pages = worker.backoff.fruitless = 0
-    turn = atomic_add(order, "taken", 1)
-    while turn < order.count:
-        next_turn = atomic_add(order, "taken", 1)
-        layout = index.layouts[index.pages[order.pages[turn]].layout]
-        if not is_aimed(worker.query, layout):  # All that waits needs the present aim.
-            _finish_page(worker, waiting, newest)
+    index, order, masks = worker.index, worker.order, local(PAGE_BLOCKS, np.uint32)
+    turns, sifts = local(PAGE_RING, np.int64), local(PAGE_RING, np.int64)
+    worker.backoff.pages = worker.backoff.fruitless = taken = begun = lag = 0
+    while True:
+        limit = cutoff(worker.query.probe, worker.refiner.best.threshold)
+        while taken - begun < 2 + 2 * lag and order.taken < order.count:
+            turn = atomic_add(order, "taken", 1)
+            if turn < order.count:
+                sift = index.use_summaries and order.bounds[turn] <= limit and _worth_sifting(worker.backoff)
+                if sift and open_rows(index, order, order.pages[turn], masks):
+                    want_head(worker, order.pages[turn])
+                turns[taken % PAGE_RING], sifts[taken % PAGE_RING] = turn, sift
+                taken += 1
+        turn, sift = turns[begun % PAGE_RING], sifts[begun % PAGE_RING] != 0
+        layout = (
+            index.layouts[index.pages[order.pages[turn]].layout] if begun < taken else worker.query.layout
+        )
+        if begun == taken or not is_aimed(worker.query, layout):  # All that waits needs the present aim.
+            _advance(worker, 0, 0)
             refine_records(worker, 0)
+            if begun == taken:
+                return
             aim_summary(worker.query, layout)
-        _begin_page(worker, newest, turn, next_turn)
-        if newest.blocks:
-            _finish_page(worker, waiting, newest)
-            waiting, newest = newest, waiting
-        turn = next_turn
-    _finish_page(worker, waiting, newest)
-    refine_records(worker, 0)
+        begun += 1
+        next_page = 0
+        if begun < taken and sifts[begun % PAGE_RING]:
+            next_page = known_address(index, order.pages[turns[begun % PAGE_RING]], 0)
+        lag = _lag(worker, order.pages[turn], begun)
+        _begin_page(worker, turn, sift, next_page, lag)
 
 
 @kernel
@@ -152,6 +222,7 @@ def search_pages(worker_address: int, role: int) -> None:
     """
     worker = _worker_at(worker_address)
     queries, probe, best = worker.queries, worker.query.probe, worker.refiner.best
+    worker.reads.pages = worker.reads.patience = 0
     number = atomic_add(queries, "taken", 1) if role == BATCH else 0
     while number < queries.count:
         start, stop = queries.starts[number], queries.starts[number + 1]

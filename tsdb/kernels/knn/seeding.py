@@ -13,11 +13,13 @@ from tsdb.kernels.dtw.quantize_query import LANES
 from tsdb.kernels.knn.index_view import outline_of
 from tsdb.kernels.knn.page_order import open_rows, rank_pages, walk_tree
 from tsdb.kernels.knn.query_summary import aim_summary, scale_to_page
+from tsdb.kernels.knn.reading import read_head, read_rows, refine_records, want_head, want_rows
 from tsdb.kernels.knn.summary_bounds import bound_coarse
-from tsdb.kernels.knn.worker import MOST_SEEDS, Worker, read_rows, read_summary, refine_records
-from tsdb.kernels.pages.format import BLOCK_ROWS, PAGE_BLOCKS
+from tsdb.kernels.knn.worker import MOST_SEEDS, Worker
+from tsdb.kernels.pages.format import BLOCK_ROWS, HEAD_AT, PAGE_BLOCKS
 
 _SEED_PAGES = 8
+_SEED_WORDS = _SEED_PAGES * PAGE_BLOCKS
 _DIVE_PAGES = 51  # One node's worth: a smaller tree has nothing to prune before its pages are ranked.
 _AHEAD_BYTES = 2048
 
@@ -34,6 +36,10 @@ def _seed(worker: Worker, ranked: int) -> int:
     seeds.count, seeds.threshold = 0, math.inf
     pages = minimum(ranked, _SEED_PAGES)
 
+    for turn in range(order.count, order.count + pages):
+        if open_rows(index, order, order.pages[turn], masks):
+            want_head(worker, order.pages[turn])
+
     unit = 0.0  # Of the scores, which must be one for all pages: the first one's squared step.
     for turn in range(order.count, order.count + pages):
         page = order.pages[turn]
@@ -42,7 +48,7 @@ def _seed(worker: Worker, ranked: int) -> int:
         scales, _ = outline_of(index, page, query.probe.channels)
         unit = unit if unit else maximum(scales.step * scales.step, 1e-300)
         scale_to_page(query, scales, unit, False)
-        coarse, _, _ = read_summary(worker, page)
+        coarse = read_head(index, page) + HEAD_AT
         for block in range(PAGE_BLOCKS):
             if masks[block]:
                 means = coarse + block * query.layout.coarse_bytes
@@ -53,8 +59,9 @@ def _seed(worker: Worker, ranked: int) -> int:
                     offer(seeds, np.float64(lane(scores, row)), page, block * BLOCK_ROWS + row)
                     likely &= (likely - 1) & at_most(scores, seeds.threshold)
 
-    for turn in range(order.count, order.count + pages):
-        page = order.pages[turn]
+    chosen = local(_SEED_WORDS, np.uint32)
+    for turn in range(pages):
+        page, masks = order.pages[order.count + turn], offset(chosen, turn * PAGE_BLOCKS)
         untried = offset(order.untried, page * PAGE_BLOCKS)
         open_rows(index, order, page, untried)
         order.seeded[page] = 1
@@ -65,7 +72,9 @@ def _seed(worker: Worker, ranked: int) -> int:
                 block, bit = seeds.starts[seed] // BLOCK_ROWS, 1 << seeds.starts[seed] % BLOCK_ROWS
                 masks[block] |= bit
                 untried[block] &= ~bit
-        read_rows(worker, page, masks)
+        want_rows(worker, page, masks)
+    for turn in range(pages):
+        read_rows(worker, order.pages[order.count + turn], offset(chosen, turn * PAGE_BLOCKS))
     refine_records(worker, 0)
     return seeds.count
 

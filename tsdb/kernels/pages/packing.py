@@ -8,33 +8,25 @@ from typing import Any
 
 import numpy as np
 
-from tsdb.kernels.codec import Codec, decode
+from tsdb.kernels.codec import codec_at, decode, restore
 from tsdb.kernels.compiler.jit import kernel, routine
-from tsdb.kernels.compiler.memory import (
-    Struct,
-    address,
-    copy_bytes,
-    local,
-    offset,
-    pointer,
-    prefetch,
-    struct,
-    struct_at,
-)
+from tsdb.kernels.compiler.memory import address, local, offset, pointer, prefetch
 from tsdb.kernels.compiler.vectors import lane_sum, maximum, minimum, multiply_add, rows, splat
 from tsdb.kernels.normalize import NONE, normalize_in_place
 from tsdb.kernels.pages.format import (
     BLOCK_ROWS,
     COARSE_SEGMENTS,
     END_POINTS,
+    HEAD_AT,
     PAGE_ROWS,
     RECORD_HEADER,
     TREE_DIMENSIONS,
     TREE_LIMIT,
+    PagePlan,
     PageSizes,
     tree_segment,
 )
-from tsdb.kernels.pages.structs import header_at, outline_at, regions
+from tsdb.kernels.pages.structs import header_at, outline_at
 
 FEATURES = 32
 
@@ -48,22 +40,10 @@ _NEAREST, _DOWN, _UP = 0.5, -1e-6, 1.000001
 _tree_segment = routine(tree_segment)
 
 
-@struct
-class SourceForm(Struct):
-    """How to read a source, and compare it. Kernels take its address."""
-
-    codec: Codec
-    channels: int
-    mode: int  # Of normalisation.
-
-
-_form_at = struct_at(SourceForm)
-
-
 @routine
-def _load(source: int, length: int, form: SourceForm, series: Any, moments: Any) -> None:
-    decode(form.codec, source, length * form.channels, series)
-    normalize_in_place(series, length, form.channels, form.mode, moments)
+def _load(source: int, codec: int, length: int, channels: int, mode: int, series: Any, moments: Any) -> None:
+    decode(codec_at(codec), source, length * channels, series)
+    normalize_in_place(series, length, channels, mode, moments)
 
 
 @routine
@@ -80,17 +60,16 @@ def feature_scratch_size(longest: int, channels: int) -> int:
 
 @kernel
 def extract_features(
-    sources: Any, lengths: Any, start: int, stop: int, form_at: int, scratch: Any, features: Any
-) -> None:
+    sources: Any, codecs: Any, lengths: Any, start: int, stop: int, channels: int, mode: int,
+    scratch: Any, features: Any,
+) -> None:  # fmt: skip
     """A few segment means for each of the rows start..stop - 1, on the scale of row 0."""
-    form = _form_at(form_at)
-    channels, mode = form.channels, form.mode
     moments, origins, series = (
         offset(scratch, 0),
         offset(scratch, 2 * channels),
         offset(scratch, 3 * channels),
     )
-    _load(sources[0], lengths[0], form, series, moments)
+    _load(sources[0], codecs[0], lengths[0], channels, mode, series, moments)
     reach = 1e-150
     for at in range(lengths[0] * channels):
         origins[at % channels] = series[at % channels] if mode == NONE else 0.0
@@ -98,7 +77,7 @@ def extract_features(
     gain = 1.0 / reach if reach > 1e-150 else 1.0
     for row in range(start, stop):
         length = lengths[row]
-        _load(sources[row], length, form, series, moments)
+        _load(sources[row], codecs[row], length, channels, mode, series, moments)
         parts = minimum(maximum(FEATURES // channels, 1), length)
         width = length // parts
         for channel in range(minimum(channels, FEATURES)):
@@ -193,22 +172,13 @@ def scratch_size(layout: PageSizes, channels: int, count: int) -> int:
 
 @kernel
 def write_page(
-    sources: Any,
-    lengths: Any,
-    ids: Any,
-    form_at: int,
-    layout: PageSizes,
-    scratch: Any,
-    page: Any,
-    outline: Any,
-    box: Any,
-) -> None:
-    """Fill a zeroed page, its outline and its tree box from one page's worth of series."""
-    form = _form_at(form_at)
-    channels, step_bytes = form.channels, form.channels * form.codec.size
+    sources: Any, codecs: Any, lengths: Any, ids: Any, channels: int, mode: int,
+    layout: PageSizes, plan: PagePlan, scratch: Any, page: Any, outline: Any, box: Any,
+) -> None:  # fmt: skip
+    """Fill a zeroed page with plain records and no checksums, and its outline and its tree box."""
     count, segments, coarse_segments, width = len(ids), layout.segments, layout.coarse_segments, layout.width
     levels = coarse_segments + 3 * segments + 2 * END_POINTS
-    coarse_at, ends_at, fine_at, records_at = regions(layout, count)
+    coarse_at, ends_at, fine_at, records_at = HEAD_AT, plan.ends_at, plan.fine_at, plan.records_at
     origins, lowest, highest = offset(scratch, 0), offset(scratch, channels), offset(scratch, 2 * channels)
     series = offset(scratch, 3 * channels)
     summaries = offset(series, channels * layout.length)  # [row][channel][level], less the channel's origin.
@@ -219,12 +189,13 @@ def write_page(
 
     for row in range(count):
         length, ahead = lengths[row], minimum(row + 2, count - 1)
-        prefetch(sources[ahead], minimum(lengths[ahead] * step_bytes, 4096))
-        record = address(page) + records_at + row * layout.stride
+        prefetch(sources[ahead], minimum(plan.stride, 4096))
+        record = address(page) + records_at + row * plan.stride
         header = header_at(record)
         header.id, header.length = ids[row], length
-        copy_bytes(record + layout.values_at, sources[row], length * step_bytes)
-        _load(record + layout.values_at, length, form, series, pointer(record + RECORD_HEADER, np.float64))
+        restore(codec_at(codecs[row]), sources[row], length * channels, record + layout.values_at)
+        moments = pointer(record + RECORD_HEADER, np.float64)
+        _load(sources[row], codecs[row], length, channels, mode, series, moments)
         for channel in range(channels):
             if row == 0:
                 origins[channel] = series[channel]

@@ -2,29 +2,38 @@
 
 from typing import Any
 
+from tsdb.kernels.codec import codec_at, restore
 from tsdb.kernels.compiler.jit import kernel
-from tsdb.kernels.compiler.memory import address, copy_bytes, offset, prefetch
+from tsdb.kernels.compiler.memory import address, prefetch
 from tsdb.kernels.compiler.vectors import minimum
+from tsdb.kernels.pages.checksums import is_sound, record_part
 from tsdb.kernels.pages.structs import header_at
 
 _AHEAD = 4
 
 
 @kernel
-def copy_records(records: Any, sources: Any, ids: Any, length: int, rows: Any, target: Any) -> bool:
-    """Copy each record's values to a row of bytes. False if one has another id or length than expected."""
-    size = target.shape[1]
+def open_records(records: Any, pages: Any, which: Any, ids: Any, lengths: Any) -> int:
+    """Verify records and read their headers. Returns the first that is not sound, or else their count.
+
+    Record i is in the page `pages[which[i]]`: (address, key, salt, stride). With no address, it is verified.
+    """
     for at in range(len(records)):
-        prefetch(records[minimum(at + _AHEAD, len(records) - 1)], minimum(size + 64, 4096))
+        ahead = minimum(at + _AHEAD, len(records) - 1)
+        prefetch(records[ahead], minimum(pages[which[ahead], 3], 4096))
+        page = which[at]
+        start, key, salt, stride = pages[page, 0], pages[page, 1], pages[page, 2], pages[page, 3]
+        if start and not is_sound(start, key, salt, record_part(records[at] - start, stride)):
+            return at
         header = header_at(records[at])
-        if header.id != ids[at] or header.length != length:
-            return False
-        copy_bytes(address(offset(target, rows[at] * size)), sources[at], size)
-    return True
+        ids[at], lengths[at] = header.id, header.length
+    return len(records)
 
 
 @kernel
-def read_headers(records: Any, ids: Any, lengths: Any) -> None:
-    for at in range(len(records)):
-        header = header_at(records[at])
-        ids[at], lengths[at] = header.id, header.length
+def copy_series(sources: Any, codecs: Any, count: int, rows: Any, target: Any) -> None:
+    """Write the `count` values of each series to one of the rows of bytes, in their own type."""
+    size = target.shape[1]
+    for at in range(len(sources)):
+        prefetch(sources[minimum(at + _AHEAD, len(sources) - 1)], minimum(size, 4096))
+        restore(codec_at(codecs[at]), sources[at], count, address(target) + rows[at] * size)

@@ -1,9 +1,8 @@
 """The parts of a page (see format.py) as kernels see them, whether they write it or search it."""
 
-from typing import Any
-
 import numpy as np
 
+from tsdb.kernels.codec import Codec
 from tsdb.kernels.compiler.jit import routine
 from tsdb.kernels.compiler.memory import Bytes, Struct, pointer, struct, struct_at
 from tsdb.kernels.pages import format
@@ -14,6 +13,13 @@ class PageLayout(Struct):
     """A `PageSizes`, field for field."""
 
     __annotations__ = dict.fromkeys(format.PageSizes._fields, int)
+
+
+@struct
+class Plan(Struct):
+    """A `PagePlan`, field for field, and how to read the page's values."""
+
+    __annotations__ = {**dict.fromkeys(format.PagePlan._fields, int), "codec": Codec}
 
 
 @struct
@@ -31,7 +37,6 @@ class Scale(Struct):
 
 
 header_at, _scales_at = struct_at(RecordHeader), struct_at(Scale)
-regions: Any = routine(format.regions, forceinline=True)
 
 
 @routine(forceinline=True)

@@ -5,9 +5,19 @@ Nothing is copied to make it. It lists where its values lie, and any thread deco
 
 from typing import Any
 
-from tsdb.kernels.codec import Codec, decode
+from tsdb.kernels.codec import codec_at, decode_part
 from tsdb.kernels.compiler.jit import kernel, routine
-from tsdb.kernels.compiler.memory import Doubles, Ints, Shorts, Struct, offset, prefetch, struct, struct_at
+from tsdb.kernels.compiler.memory import (
+    Doubles,
+    Ints,
+    Shorts,
+    Struct,
+    address,
+    offset,
+    prefetch,
+    struct,
+    struct_at,
+)
 from tsdb.kernels.compiler.vectors import maximum, minimum
 
 _AHEAD = 4  # Extents. Each is too short, or too far from the last, for the processor to see it coming.
@@ -33,7 +43,7 @@ class Tape(Struct):
     codecs: Ints  # The address of each one's codec.
 
 
-tape_at, _codec_at = struct_at(Tape), struct_at(Codec)
+tape_at = struct_at(Tape)
 
 
 @routine
@@ -56,11 +66,14 @@ def play(tape: Tape, first: int, stop: int, target: Doubles) -> None:
     extent, position = part_at(edges, tape.extents, first), first
     while position < stop:
         prefetch(tape.addresses[minimum(extent + _AHEAD, tape.extents - 1)], _AHEAD_BYTES)
-        codec, end = _codec_at(tape.codecs[extent]), minimum(edges[extent + 1], stop)
-        source = (
-            tape.addresses[extent] + (tape.skips[extent] + position - edges[extent]) * channels * codec.size
+        codec, end = codec_at(tape.codecs[extent]), minimum(edges[extent + 1], stop)
+        skipped, into = (
+            tape.skips[extent] + position - edges[extent],
+            offset(target, (position - first) * channels),
         )
-        decode(codec, source, (end - position) * channels, offset(target, (position - first) * channels))
+        decode_part(
+            codec, tape.addresses[extent], skipped * channels, (end - position) * channels, address(into)
+        )
         extent, position = extent + 1, end
 
 

@@ -1,56 +1,69 @@
 """Reading a collection's pages. kernels/pages/format.py has their bytes."""
 
 import ctypes
+import functools
 import struct
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+from xxhash import xxh3_64_intdigest
 
 from tsdb import series
-from tsdb.kernels.pages.format import PAGE_ROWS, PageSizes, layout_of
+from tsdb.kernels import narrow
+from tsdb.kernels.pages import format
+from tsdb.kernels.pages.format import CHECKSUM_BYTES, PAGE_ROWS, STORED_FIELDS, PagePlan, PageSizes
 from tsdb.store.parts.listing import Ids, Listing
+from tsdb.store.parts.sources import Sources
 from tsdb.store.values import Pin, ValueName, checksum
 
 MOST_PAGED_VALUES = 1 << 15  # A row with more is a recording.
+ENTRY = "key, span, length, rows, plan, checksums"  # The columns that `Pages.checked` takes.
 # A page of mixed lengths is sized for the longest of its class, which is under twice the least.
 _LONGEST_LAYOUT = 2 * MOST_PAGED_VALUES
 
 _CHECKSUM = struct.Struct("<Q")
 _SEALED = struct.Struct("<6q")
-_ID_AND_LENGTH = ctypes.c_int64 * 2  # How a record starts.
+_PLAN = struct.Struct(f"<{STORED_FIELDS}q")
+_ID_AND_LENGTH = struct.Struct("<2q")  # How a record starts.
 _MASK_BYTES = PAGE_ROWS // 8
 _KNOWN_PAGES = 1 << 16
+_BYTES_AT_ONCE = 16 << 20
+
+
+class PageForm(NamedTuple):
+    """What pages that were written together have in common."""
+
+    layout: PageSizes
+    plan: PagePlan
+    sizes: tuple[int, ...]  # Of each value.
+    sealed: bytes  # All that says how to read them.
 
 
 class StoredPage(NamedTuple):
     """What never changes about a page."""
 
     key: int
-    rows: int
-    layout: PageSizes
+    form: PageForm
     checksums: bytes  # Of each value, of the outline, and last the seal.
 
-    @property
-    def value_count(self) -> int:
-        return 1 + -(-self.rows // self.layout.per_value)
-
     def value(self, number: int) -> ValueName:
-        """The summary (0) or a raw value."""
-        layout = self.layout
-        rows = min(layout.per_value, self.rows - (number - 1) * layout.per_value)
-        size = rows * layout.stride if number else layout.summary_bytes(self.rows)
-        return self.key + number, size, self._checksum(number)
+        return self.key + number, self.form.sizes[number], self._checksum(number)
 
     def values(self) -> Iterator[ValueName]:
-        return map(self.value, range(self.value_count))
+        return map(self.value, range(len(self.form.sizes)))
 
     def has_outline(self, outline: bytes) -> bool:
-        return checksum(self.key, outline) == self._checksum(self.value_count)
+        return checksum(self.key, outline) == self._checksum(len(self.form.sizes))
+
+    def address(self, pin: Pin, number: int = 0) -> int:
+        """That of a value. One of format 1 is verified whole; otherwise the caller must verify each part."""
+        if self.form.plan.per_value:
+            return pin.address(*self.value(number))
+        return pin.find(self.key, self.form.sizes[0])
 
     def _checksum(self, number: int) -> int:
-        at = number * 8
-        return int.from_bytes(self.checksums[at : at + 8], "little")
+        return int(_CHECKSUM.unpack_from(self.checksums, number * CHECKSUM_BYTES)[0])
 
 
 def live_mask(rows: int) -> bytes:
@@ -58,10 +71,36 @@ def live_mask(rows: int) -> bytes:
     return ((1 << rows) - 1).to_bytes(_MASK_BYTES, "little")
 
 
+def stored_plan(plan: PagePlan) -> bytes:
+    return _PLAN.pack(*plan[:STORED_FIELDS])
+
+
+def sealed(key: int, form: PageForm, checksums: bytes) -> bytes:
+    """A page's checksums, with one more over them and all that says how to read its values."""
+    return checksums + _CHECKSUM.pack(checksum(key, form.sealed + checksums))
+
+
+@functools.lru_cache(4096, typed=True)
+def _form(
+    span: int, length: int, rows: int, stored: bytes | None, channels: int, itemsize: int, mode: int
+) -> PageForm:
+    described = _SEALED.pack(span, length, rows, channels, itemsize, mode)
+    if not (0 < rows <= PAGE_ROWS and 0 < span <= length <= _LONGEST_LAYOUT):
+        raise ValueError
+    layout = format.layout_of(span, length, channels)
+    if stored is None:
+        plan = format.format_1_plan(layout, rows, channels, itemsize)
+    else:
+        plan = format.completed_plan(layout, rows, channels, itemsize, *_PLAN.unpack(stored))
+    return PageForm(layout, plan, tuple(plan.value_sizes()), described + (stored or b""))
+
+
 class Pages:
     def __init__(self, listing: Listing) -> None:
-        self._listing, self._db, self._table = listing, listing.db, listing.tables.pages
-        self._settings, self._values = listing.settings, listing.store.values
+        self._listing, self._db = listing, listing.db
+        self._settings, self._values = (settings := listing.settings), listing.store.values
+        self._kind = settings.channels, settings.itemsize, settings.mode
+        self.table = listing.readable("pages")
         self._known: dict[int, StoredPage] = {}
         self._epoch = self._values.epoch
 
@@ -69,40 +108,38 @@ class Pages:
         if self._epoch != self._values.epoch or len(self._known) >= _KNOWN_PAGES:
             self._known, self._epoch = {}, self._values.epoch
         if (page := self._known.get(key)) is None:
-            sql = f"SELECT span, length, rows, checksums FROM {self._table} WHERE key = ?"
-            if (entry := self._db.execute(sql, (key,)).get) is None:
+            if (
+                entry := self._db.execute(f"SELECT {ENTRY} FROM {self.table} WHERE key = ?", (key,)).get
+            ) is None:
                 raise self._listing.damaged(f"page {key} is not listed")
-            page = self._known[key] = self.checked(key, *entry)
+            page = self._known[key] = self.checked(*entry)
         return page
 
     def values(self) -> Iterator[ValueName]:
         """Those of every page, by key."""
-        sql = f"SELECT key, span, length, rows, checksums FROM {self._table} ORDER BY key"
-        entries: Any = self._db.execute(sql)
+        entries: Any = self._db.execute(f"SELECT {ENTRY} FROM {self.table} ORDER BY key")
         return (value for entry in entries for value in self.checked(*entry).values())
 
     # A page's entry: its row in the pages table, which may have been edited
 
-    def checked(self, key: int, span: int, length: int, rows: int, checksums: bytes) -> StoredPage:
+    def checked(
+        self, key: int, span: int, length: int, rows: int, plan: bytes | None, checksums: bytes
+    ) -> StoredPage:
         try:
-            unsealed = checksums[: -_CHECKSUM.size]
-            sound = 0 < rows <= PAGE_ROWS and checksums == self.sealed(key, span, length, rows, unsealed)
-        except (TypeError, struct.error):
-            sound = False
-        if not sound:
-            raise self._listing.damaged(f"the entry of page {key} fails its checksum")
-        return StoredPage(key, rows, self.layout(span, length), checksums)
+            form = _form(span, length, rows, plan, *self._kind)
+            if checksums == sealed(key, form, checksums[:-CHECKSUM_BYTES]):
+                return StoredPage(key, form, checksums)
+        except (TypeError, ValueError, struct.error):
+            pass
+        raise self._listing.damaged(f"the entry of page {key} fails its checksum")
 
-    def sealed(self, key: int, span: int, length: int, rows: int, checksums: bytes) -> bytes:
-        """A page's checksums, with one more over them and all that says how to read its values."""
-        settings = self._settings
-        form = _SEALED.pack(span, length, rows, settings.channels, settings.itemsize, settings.mode)
-        return checksums + _CHECKSUM.pack(checksum(key, form + checksums))
+    def form(self, layout: PageSizes, plan: PagePlan) -> PageForm:
+        return _form(layout.span, layout.length, plan.rows, stored_plan(plan), *self._kind)
 
     def layout(self, span: int, length: int) -> PageSizes:
         if not (type(span) is type(length) is int and 0 < span <= length <= _LONGEST_LAYOUT):
             raise self._listing.damaged("a page has an impossible layout")
-        return layout_of(span, length, self._settings.channels, self._settings.itemsize)
+        return format.layout_of(span, length, self._settings.channels)
 
     def live_places(self, entries: Sequence[Any]) -> Ids:
         """The places of the rows that some pages still hold, given the (key, mask) of each."""
@@ -116,32 +153,84 @@ class Pages:
     # Records
 
     def blob(self, pin: Pin, row: int, place: int, length: int) -> bytes:
+        """One row's series. This needs no compiler."""
         key, slot = divmod(place, PAGE_ROWS)
-        page, settings = self[key], self._settings
-        if slot < page.rows:
-            layout = page.layout
-            number, position = divmod(slot, layout.per_value)
-            record = pin.address(*page.value(number + 1)) + position * layout.stride
-            if _ID_AND_LENGTH.from_address(record)[:] == [row, length]:
-                values = ctypes.string_at(record + layout.values_at, length * settings.step_bytes)
-                return series.header(length, settings.channels, settings.itemsize) + values
-        raise self._listing.damaged(f"row {row} is not where it is said to be")
+        page, (channels, itemsize, _) = self[key], self._kind
+        layout, plan, sizes, _ = page.form
+        if slot >= plan.rows:
+            raise self._misplaced(row)
+        if plan.per_value:
+            number, position = divmod(slot, plan.per_value)
+            record = ctypes.string_at(page.address(pin, 1 + number) + position * plan.stride, plan.stride)
+        else:
+            offset = plan.records_at + slot * plan.stride
+            record = ctypes.string_at(pin.find(key, sizes[0]) + offset, plan.stride)
+            found = format.part_checksum(xxh3_64_intdigest(record[:-CHECKSUM_BYTES]), plan.salt, key, offset)
+            if record[-CHECKSUM_BYTES:] != _CHECKSUM.pack(found % 2**64):
+                raise pin.failure(key)
+        if _ID_AND_LENGTH.unpack_from(record) != (row, length):
+            raise self._misplaced(row)
+        if plan.narrow:
+            values = narrow.widened(record[layout.values_at :], channels, self._settings.dtype, 0, length)
+            return series.header(length, channels, itemsize) + values.data
+        stop = layout.values_at + length * channels * itemsize
+        return series.header(length, channels, itemsize) + record[layout.values_at : stop]
 
-    def records(self, pin: Pin, places: Ids) -> tuple[Ids, Ids]:
-        """The addresses of the records at many places, and of the values in them."""
+    def read_ahead(self, pin: Pin, places: Sequence[int]) -> None:
+        """Have the disk start on some records that `blob` is about to read."""
+        records, pages, which = self._locate(pin, np.array(places, np.int64))
+        pin.read_ahead(records, np.array([page.form.plan.stride for page in pages])[which])
+
+    def sources(self, pin: Pin, places: Ids) -> Sources:
+        """The verified series at many places, where they lie."""
+        from tsdb.kernels.pages.records import open_records
+
+        records, pages, which = self._locate(pin, places)
+        plans = [page.form.plan for page in pages]
+        table = np.array(
+            [
+                (0 if p.per_value else page.address(pin), page.key, p.salt, p.stride)
+                for page, p in zip(pages, plans)
+            ]
+        )
+        ids, lengths, strides = np.empty_like(records), np.empty_like(records), table[:, -1]
+        at_once = max(_BYTES_AT_ONCE // int(strides.max()), 1)
+        for part in (slice(start, start + at_once) for start in range(0, len(places), at_once)):
+            if pin.is_cold():
+                pin.read_ahead(records[part], strides[which[part]])
+            sound = open_records(records[part], table, which[part], ids[part], lengths[part])
+            if sound < len(ids[part]):
+                raise pin.failure(pages[which[part][sound]].key)
+        limits = np.array([page.form.layout[:2] for page in pages])
+        if ((lengths < limits[which, 0]) | (lengths > limits[which, 1])).any():
+            raise self._listing.damaged("a page holds a series of the wrong length")
+        is_narrow = np.array([plan.narrow for plan in plans], bool)[which]
+        return Sources(ids, lengths, records + pages[0].form.layout.values_at, pin, is_narrow)
+
+    def listed_sources(self, pin: Pin, ids: Ids, places: Ids, lengths: Ids) -> Sources:
+        """Like `sources`, for rows as the rows table lists them."""
+        sources = self.sources(pin, places)
+        if len(wrong := np.flatnonzero((sources.ids != ids) | (sources.lengths != lengths))):
+            raise self._misplaced(ids[wrong[0]])
+        return sources
+
+    def _locate(self, pin: Pin, places: Ids) -> tuple[Ids, list[StoredPage], Ids]:
+        """The addresses of the records at some places, their pages, and which of those each is in."""
         keys, slots = np.divmod(places, PAGE_ROWS)
-        distinct, inverse = np.unique(keys, return_inverse=True)
+        distinct, which = np.unique(keys, return_inverse=True)
         pages = [self[key] for key in distinct.tolist()]
-        rows = np.array([page.rows for page in pages])[inverse]
-        per_value = np.array([page.layout.per_value for page in pages])[inverse]
-        strides = np.array([page.layout.stride for page in pages])[inverse]
+        plans = [page.form.plan for page in pages]
+        rows, per_value, strides = np.array([(p.rows, p.per_value, p.stride) for p in plans]).T[:, which]
         if (slots >= rows).any():
             raise self._listing.damaged("a row is placed past the end of its page")
-        numbers, positions = np.divmod(slots, per_value)
-        starts = pin.known_addresses(keys + 1 + numbers)
-        if len(unknown := np.flatnonzero(starts == 0)):
-            _, firsts, same = np.unique((keys + numbers)[unknown], return_index=True, return_inverse=True)
-            found = [pin.address(*pages[inverse[at]].value(int(numbers[at]) + 1)) for at in unknown[firsts]]
-            starts[unknown] = np.array(found)[same]
-        records = starts + positions * strides
-        return records, records + pages[0].layout.values_at  # The same in every page.
+        firsts = [0 if p.per_value else page.address(pin) + p.records_at for page, p in zip(pages, plans)]
+        starts = np.array(firsts)[which]
+        if len(old := np.flatnonzero(per_value)):
+            numbers, slots[old] = np.divmod(slots[old], per_value[old])
+            _, some, same = np.unique(keys[old] + numbers, return_index=True, return_inverse=True)
+            values = zip(which[old[some]].tolist(), numbers[some].tolist())
+            starts[old] = np.array([pages[at].address(pin, 1 + number) for at, number in values])[same]
+        return starts + slots * strides, pages, which
+
+    def _misplaced(self, row: int) -> Exception:
+        return self._listing.damaged(f"row {row} is not where it is said to be")

@@ -1,63 +1,89 @@
 """Long rows, as lists of immutable chunks: a part is read alone, and an append adds to the end.
 
-Every whole chunk is one value. What is left over stays in SQLite, one piece per append, until it
-fills a chunk. A splice leaves such a piece where it cuts, so a chunk may start at any position.
+Every whole chunk is one value, and narrow (see kernels/narrow.py) if it can be. What is left over stays in
+SQLite, one piece per append, until it fills a chunk. A splice leaves such a piece where it cuts, so a chunk
+may start at any position.
 """
 
 import ctypes
+import itertools
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from tsdb.kernels.narrow import FRAME_BYTES, narrow_bytes, narrowed, widened
 from tsdb.series import Series
 from tsdb.store.parts.listing import Listing
 from tsdb.store.values import KeyRange, ValueName, checksum
 
-CHUNK_BYTES = (64 << 10) - 16  # With LMDB's header, whole pages of any size up to 64 KB.
+CHUNK_BYTES = 64 << 10  # Of plain values, at the most, unless that is too few points.
+_LEAST_POINTS = 128  # So that a narrow chunk's frames are a small part of it.
+_LMDB_HEADER = 16
+_FORMAT_1_BYTES = 65520  # Its chunks store no length. Each has as many points as fit in this.
 _CHUNKS_BETWEEN_POLLS = 64
+_NARROWED_AT_ONCE = 8
+
+
+class Extent(NamedTuple):
+    """Some points of a chunk or a piece."""
+
+    address: int
+    narrow: bool
+    skipped: int  # The points before them.
+    points: int
+
+
+def _chunk_length(channels: int, itemsize: int) -> int:
+    """With LMDB's header, a narrow chunk fills whole disk pages of 4 or 16 KB, and a plain one nearly."""
+    unit = CHUNK_BYTES * 2 // itemsize
+    size = -(-(_LMDB_HEADER + narrow_bytes(_LEAST_POINTS, channels)) // unit) * unit
+    return (size - _LMDB_HEADER - FRAME_BYTES * channels) // (2 * channels)
 
 
 class Recordings:
     def __init__(self, listing: Listing) -> None:
         self._listing, self._store, self._db = listing, listing.store, listing.db
         self._table, self._settings = listing.tables.chunks, listing.settings
-        self.chunk_length = CHUNK_BYTES // self._settings.step_bytes
-        self.chunk_bytes = self.chunk_length * self._settings.step_bytes
+        self.chunk_length = _chunk_length(self._settings.channels, self._settings.itemsize)  # Of new ones.
+        self._readable = listing.readable("chunks")
+        self._length = f"coalesce(length, {_FORMAT_1_BYTES // self._settings.step_bytes})"  # In SQL.
 
     def read(self, row: int, start: int, stop: int) -> Series:
-        result = np.empty((max(stop - start, 0), self._settings.channels), self._settings.dtype)
-        target, step_bytes, held = result.ctypes.data, self._settings.step_bytes, list[Any]()
-        for address, skipped, points in self.extents(row, start, stop, held):
-            ctypes.memmove(target, address + skipped * step_bytes, points * step_bytes)
-            target += points * step_bytes
+        channels, dtype, step_bytes = self._settings.channels, self._settings.dtype, self._settings.step_bytes
+        result, held, done = np.empty((max(stop - start, 0), channels), dtype), list[Any](), 0
+        target = result.ctypes.data
+        for address, narrow, skipped, points in self.extents(row, start, stop, held):
+            if narrow:
+                packed = ctypes.string_at(address, narrow_bytes(skipped + points, channels))
+                result[done : done + points] = widened(packed, channels, dtype, skipped, skipped + points)
+            else:
+                ctypes.memmove(
+                    target + done * step_bytes, address + skipped * step_bytes, points * step_bytes
+                )
+            done += points
         return result
 
-    def extents(self, row: int, start: int, stop: int, held: list[Any]) -> list[tuple[int, int, int]]:
-        """Where some points lie: each chunk or piece's address, the points to skip in it, and those to take.
-
-        What keeps the addresses good is added to `held`.
-        """
+    def extents(self, row: int, start: int, stop: int, held: list[Any]) -> list[Extent]:
+        """Where some points lie. What keeps the addresses good is added to `held`."""
         entries: list[Any] = self._db.execute(
-            f"SELECT start, key, checksum, tail FROM {self._table} "
+            f"SELECT start, key, checksum, tail, {self._length}, narrow FROM {self._readable} "
             "WHERE id = ? AND start >= ? AND start < ? ORDER BY start",
             (row, self._boundary(row, start), stop),
         ).fetchall()
-        pieces = [(first, tail, expected) for first, key, expected, tail in entries if key is None]
+        pieces = [(first, tail, expected) for first, key, expected, tail, *_ in entries if key is None]
         self._listing.verify(pieces, f"row {row} from position {{}}")
         pin: Any = self._store.values.pin() if len(pieces) < len(entries) else None
         held += pin, pieces
         found, reached = [], start
-        for number, (first, key, expected, tail) in enumerate(entries, 1):
+        for number, (first, key, expected, tail, length, narrow) in enumerate(entries, 1):
             if key is None:
-                address, length = (
-                    np.frombuffer(tail, np.uint8).ctypes.data,
-                    len(tail) // self._settings.step_bytes,
-                )
+                address, narrow = np.frombuffer(tail, np.uint8).ctypes.data, False
+                length = len(tail) // self._settings.step_bytes
             else:
-                address, length = pin.address(key, self.chunk_bytes, expected), self.chunk_length
+                address = pin.address(*self._name(key, expected, length, narrow))
             if first <= reached < (end := min(first + length, stop)):
-                found.append((address, reached - first, end - reached))
+                found.append(Extent(address, narrow, reached - first, end - reached))
                 reached = end
             if not number % _CHUNKS_BETWEEN_POLLS:
                 self._store.runner.poll()
@@ -66,23 +92,33 @@ class Recordings:
         return found
 
     def stored_length(self, row: int) -> int:
-        sql = f"SELECT total(iif(key IS NULL, length(tail), ?)) FROM {self._table} WHERE id = ?"
-        return int(self._db.execute(sql, (self.chunk_bytes, row)).get) // self._settings.step_bytes
+        points = f"iif(key IS NULL, length(tail) / {self._settings.step_bytes}, {self._length})"
+        return int(self._db.execute(f"SELECT total({points}) FROM {self._readable} WHERE id = ?", (row,)).get)
 
     def values(self, row: int | None = None) -> Iterator[ValueName]:
         """Each whole chunk of one recording, or of all, by key."""
         which, values = _only(row)
-        return self._db.execute(
-            f"SELECT key, {self.chunk_bytes}, checksum FROM {self._table} "
-            f"WHERE key NOT NULL {which} ORDER BY key",
-            values,
+        columns = f"key, checksum, {self._length}, narrow"
+        sql = f"SELECT {columns} FROM {self._readable} WHERE key NOT NULL {which} ORDER BY key"
+        return itertools.starmap(self._name, self._db.execute(sql, values))
+
+    def _name(self, key: int, expected: int, length: int, narrow: int) -> ValueName:
+        """The checksum covers the size, and so what it is worked out from."""
+        if not (type(key) is type(length) is int and length > 0 and narrow in (0, 1)):
+            raise self._listing.damaged(f"the entry of chunk {key!r:.40} is malformed")
+        settings = self._settings
+        return (
+            key,
+            narrow_bytes(length, settings.channels) if narrow else length * settings.step_bytes,
+            expected,
         )
 
     def extend(self, row: int, length: int, values: Series) -> None:
         """Add values to a recording that has `length` points so far."""
         size = self.chunk_length
         if length and length % size + len(values) >= size:  # Once for each chunk's worth, pieces are joined.
-            sql = f"SELECT max(start) + {size} FROM {self._table} WHERE id = ? AND key NOT NULL"
+            sql = f"SELECT start + {self._length} FROM {self._table} WHERE id = ? AND key NOT NULL"
+            sql += " ORDER BY start DESC LIMIT 1"
             start = self._db.execute(sql, (row,)).get or 0
             if start < length:
                 filling = (start - length) % size
@@ -141,18 +177,20 @@ class Recordings:
 
     def _write_piece(self, row: int, start: int, tail: bytes) -> None:
         piece = row, start, checksum(start, tail), tail
-        self._db.execute(f"INSERT INTO {self._table} VALUES (?, ?, NULL, ?, ?)", piece)
+        self._db.execute(f"INSERT INTO {self._table}(id, start, checksum, tail) VALUES (?, ?, ?, ?)", piece)
 
     def _write_chunks(self, row: int, start: int, values: Series) -> None:
-        chunks = values.reshape(-1, self.chunk_length * self._settings.channels).view(np.uint8)
-        first_key, entries = self._store.values.prepare_write(), []
+        length = self.chunk_length
+        chunks, entries = values.reshape(-1, length, self._settings.channels), []
+        first_key = self._store.values.prepare_write()
         with self._store.values.writing(first_key + len(chunks)) as put:
-            for number, chunk in enumerate(chunks):
+            for number, (data, narrow) in enumerate(_as_stored(chunks)):
                 self._store.runner.report("write", number, len(chunks))
                 key = first_key + number
-                entries.append((row, start + number * self.chunk_length, key, checksum(key, chunk.data)))
-                put(key, chunk.data)
-        self._db.executemany(f"INSERT INTO {self._table} VALUES (?, ?, ?, ?, NULL)", entries)
+                entries.append((row, start + number * length, key, checksum(key, data), length, narrow))
+                put(key, data)
+        columns = "id, start, key, checksum, length, narrow"
+        self._db.executemany(f"INSERT INTO {self._table}({columns}) VALUES (?, ?, ?, ?, ?, ?)", entries)
 
     def renumber(self, row: int, new_row: int) -> None:
         self._db.execute(f"UPDATE {self._table} SET id = ? WHERE id = ?", (new_row, row))
@@ -172,6 +210,14 @@ class Recordings:
                 WHERE key IS NOT NULL {which}) GROUP BY stretch""",
             values,
         ).fetchall()
+
+
+def _as_stored(chunks: Any) -> Iterator[tuple[memoryview, bool]]:
+    """Each chunk's bytes, and whether they are narrow."""
+    for first in range(0, len(chunks), _NARROWED_AT_ONCE):
+        some = chunks[first : first + _NARROWED_AT_ONCE]
+        for plain, packed, fits in zip(some, *narrowed(some)):
+            yield (packed if fits else plain.reshape(-1).view(np.uint8)).data, bool(fits)
 
 
 def _only(row: int | None) -> tuple[str, tuple[int, ...]]:

@@ -10,9 +10,10 @@ import numpy as np
 
 from tsdb import series
 from tsdb.errors import DatabaseError, OperationalError
-from tsdb.kernels.pages.format import PAGE_ROWS
+from tsdb.kernels.pages.format import HEAD_AT, PAGE_ROWS, PagePlan, PageSizes, blocks_in
 from tsdb.store.catalog import Catalog
 from tsdb.store.collection import Collection
+from tsdb.store.parts.pages import ENTRY
 from tsdb.store.schema import BUFFERED, RECORDING
 from tsdb.store.writing import runs
 from tsdb.store.writing.packer import Draft, pack_page
@@ -92,10 +93,10 @@ def _runs(collection: Collection) -> Iterator[str]:
             f"SELECT key, live FROM {table} WHERE key >= ? AND key < ? ORDER BY key", (run.first, run.stop)
         )
         for first, mask in entries:
-            page = collection.pages[first]
-            key += page.value_count if first == key else 0
-            rows, live = rows + page.rows, live + int.from_bytes(mask).bit_count()
-            layouts.add((page.layout.span, page.layout.length))
+            layout, plan, sizes, _ = collection.pages[first].form
+            key += len(sizes) if first == key else 0
+            rows, live = rows + plan.rows, live + int.from_bytes(mask).bit_count()
+            layouts.add((layout.span, layout.length))
         if (key, rows, live, layouts) != (run.stop, run.rows, run.live, runs.layouts_of(collection, run)):
             yield f"run {run.first} disagrees with its pages"
 
@@ -103,7 +104,7 @@ def _runs(collection: Collection) -> Iterator[str]:
 def _pages(collection: Collection) -> Iterator[str]:
     db, table = collection.db, collection.tables.pages
     total = db.execute(f"SELECT count(*) FROM {table}").get
-    entries: Any = db.execute(f"SELECT live, outline, key, span, length, rows, checksums FROM {table}")
+    entries: Any = db.execute(f"SELECT live, outline, {ENTRY} FROM {collection.pages.table}")
     for done, entry in enumerate(entries, 1):
         yield from _outcome(functools.partial(_page, collection, *entry))
         collection.store.runner.report("check", done, total)
@@ -112,15 +113,16 @@ def _pages(collection: Collection) -> Iterator[str]:
 def _page(collection: Collection, live: bytes, outline: bytes, *entry: Any) -> Iterator[str]:
     """Pack the page's series again, and compare all that searches prune by."""
     page = collection.pages.checked(*entry)
+    layout, plan, *_ = page.form
     with collection.store.values.pin() as pin:
-        summary, *_ = (pin.read(*value) for value in page.values())
-        places = page.key * PAGE_ROWS + np.arange(page.rows)
-        sources = runs.stored_sources(collection, pin, places, page.layout.span, page.layout.length)
-        packed = pack_page(collection, Draft(page.layout, sources))
+        data, *_ = (pin.read(*value) for value in page.values())
+        places = page.key * PAGE_ROWS + np.arange(plan.rows)
+        sources = collection.pages.sources(pin, places)
+        packed = pack_page(collection, Draft(layout, sources))
     if not page.has_outline(outline):
         yield f"the outline of page {page.key} fails its checksum"
     # Another processor may round a level the other way.
-    if np.abs(np.frombuffer(summary, np.uint8) - packed.data[: len(summary)].astype(np.int16)).max() > 1:
+    if np.abs(_summaries(data, layout, plan) - _summaries(packed.data, layout, packed.plan)).max() > 1:
         yield f"the summaries of page {page.key} do not describe its series"
     box = collection.db.execute(f"SELECT * FROM {collection.tables.tree} WHERE key = ?", (page.key,)).get
     outward = (np.array(box[1:]) - packed.box).reshape(-1, 2) * (-1, 1) if box else -np.inf
@@ -128,13 +130,19 @@ def _page(collection: Collection, live: bytes, outline: bytes, *entry: Any) -> I
         yield f"the R-tree has no box around the series of page {page.key}"
 
     slots = collection.pages.live_places([(page.key, live)]) % PAGE_ROWS
-    if (slots >= page.rows).any():
+    if (slots >= plan.rows).any():
         yield f"page {page.key} lists more rows than it has"
         return
     slots = slots[np.argsort(sources.ids[slots])]
     expected = sources.ids[slots], places[slots], sources.lengths[slots]
     if not np.array_equal(collection.gather("tsdb_place, tsdb_length", sources.ids[slots]), expected):
         yield f"the rows in page {page.key} are not those said to be there"
+
+
+def _summaries(data: Any, layout: PageSizes, plan: PagePlan) -> Any:
+    data, fine_bytes = np.frombuffer(data, np.uint8), blocks_in(plan.rows) * layout.fine_bytes
+    parts = data[HEAD_AT : plan.checksums_at], data[plan.fine_at : plan.fine_at + fine_bytes]
+    return np.concatenate(parts, dtype=np.int16)
 
 
 def _buffer(collection: Collection) -> Iterator[str]:

@@ -1,40 +1,28 @@
 """Turns series into pages, for a run on disk or for the write buffer in memory."""
 
-import ctypes
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from tsdb.kernels.pages.format import BLOCK_ROWS, OUTLINE_BYTES, PAGE_ROWS, TREE_DIMENSIONS, PageSizes
-from tsdb.series import Series
+from tsdb.kernels.narrow import narrowed
+from tsdb.kernels.pages.format import (
+    BLOCK_ROWS,
+    OUTLINE_BYTES,
+    PAGE_ROWS,
+    TREE_DIMENSIONS,
+    PagePlan,
+    PageSizes,
+    new_plan,
+)
 from tsdb.store.collection import Collection, Ids
-
-if TYPE_CHECKING:  # It loads numba, which reading a database does not need.
-    from tsdb.kernels.pages.packing import SourceForm
+from tsdb.store.parts.sources import Sources
 
 _CLASS_BITS = 4  # Lengths that agree in this many leading bits share a class: eight to an octave.
 _ROWS_FOR_OWN_PAGES = 2 * PAGE_ROWS
 _TASK_BYTES = 8 << 20
 _TASK_ROWS = 1 << 15
-
-
-class Sources(NamedTuple):
-    """Series of a collection's type and channels, by address. `owner` keeps that memory alive."""
-
-    ids: Ids
-    lengths: Ids
-    addresses: Ids
-    owner: object = None
-
-    def array(self, at: int, channels: int, dtype: str) -> Series:
-        size = int(self.lengths[at]) * channels * np.dtype(dtype).itemsize
-        memory = (ctypes.c_char * size).from_address(int(self.addresses[at]))
-        return np.frombuffer(memoryview(memory), dtype).reshape(-1, channels)
-
-    def take(self, chosen: Any) -> "Sources":
-        return Sources(self.ids[chosen], self.lengths[chosen], self.addresses[chosen], self.owner)
 
 
 class Draft(NamedTuple):
@@ -49,7 +37,8 @@ class Draft(NamedTuple):
 
 
 class PackedPage(NamedTuple):
-    data: NDArray[np.uint8]  # Its values, end to end.
+    plan: PagePlan
+    data: NDArray[np.uint8]
     outline: NDArray[np.uint8]
     box: NDArray[np.float64]
 
@@ -94,19 +83,19 @@ def _arranged(collection: Collection, sources: Sources) -> Sources:
     """The series in an order that puts similar ones in the same page and block."""
     from tsdb.kernels.pages import packing
 
-    count, channels = len(sources.ids), collection.settings.channels
+    count, channels, mode = len(sources.ids), collection.settings.channels, collection.settings.mode
     if count <= BLOCK_ROWS:
         return sources
     features = np.zeros((count, packing.FEATURES), np.float32)
     order, keys = np.arange(count), np.empty(count, np.float32)
-    form, longest = _form(collection), int(sources.lengths.max())
+    codecs, longest = sources.codecs(collection.settings), int(sources.lengths.max())
     at_once = max(1, _TASK_BYTES // (longest * collection.settings.step_bytes))
 
     def extract(start: int) -> None:
         scratch = np.empty(packing.feature_scratch_size(longest, channels))
         stop = min(start + at_once, count)
         packing.extract_features(
-            sources.addresses, sources.lengths, start, stop, form.address, scratch, features
+            sources.addresses, codecs, sources.lengths, start, stop, channels, mode, scratch, features
         )
 
     def split(part: tuple[int, int]) -> list[tuple[int, int]]:
@@ -128,25 +117,50 @@ def _each(collection: Collection, function: Any, items: Sequence[Any]) -> list[A
     return list(collection.store.runner.map(function, items) if len(items) > 1 else map(function, items))
 
 
-def pack_page(collection: Collection, draft: Draft) -> PackedPage:
-    """Any thread may call this."""
+def pack_page(collection: Collection, draft: Draft, salt: int = 0) -> PackedPage:
+    """A page of plain records, without checksums. Any thread may call this, and the next."""
     from tsdb.kernels.pages import packing
 
-    (layout, sources), channels = draft, collection.settings.channels
-    rows, form = draft.rows, _form(collection)
-    page = PackedPage(
-        np.zeros(layout.summary_bytes(rows) + rows * layout.stride, np.uint8),
+    (layout, sources), settings, channels = draft, collection.settings, collection.settings.channels
+    plan = new_plan(layout, draft.rows, channels, settings.itemsize, False, salt)
+    memory = (
+        np.zeros(plan.value_sizes()[0], np.uint8),
         np.zeros(channels * OUTLINE_BYTES, np.uint8),
         np.empty(2 * TREE_DIMENSIONS),
     )
-    scratch = np.empty(packing.scratch_size(layout, channels, rows))
-    packing.write_page(sources.addresses, sources.lengths, sources.ids, form.address, layout, scratch, *page)
+    scratch = np.empty(packing.scratch_size(layout, channels, draft.rows))
+    rows = sources.addresses, sources.codecs(settings), sources.lengths, sources.ids
+    packing.write_page(*rows, channels, settings.mode, layout, plan, scratch, *memory)
+    return PackedPage(plan, *memory)
+
+
+def stored_page(collection: Collection, draft: Draft, key: int, salt: int) -> PackedPage:
+    """A page as it is stored under a key: narrow if its series allow, and with its checksums."""
+    from tsdb.kernels.pages.checksums import seal_page
+
+    page = pack_page(collection, draft, salt)
+    page = _narrow_page(collection, draft, page) or page
+    seal_page(page.data, key, draft.layout, page.plan)
     return page
 
 
-def _form(collection: Collection) -> "SourceForm":
-    from tsdb.kernels.codec import codec_of
-    from tsdb.kernels.pages.packing import SourceForm
-
-    settings = collection.settings
-    return SourceForm(codec=codec_of(settings.dtype), channels=settings.channels, mode=settings.mode)
+def _narrow_page(collection: Collection, draft: Draft, page: PackedPage) -> PackedPage | None:
+    (layout, sources), settings, plain = draft, collection.settings, page.plan
+    plan = new_plan(layout, draft.rows, settings.channels, settings.itemsize, True, plain.salt)
+    if plan.stride >= plain.stride:
+        return None
+    records, at = page.data[plain.records_at :].reshape(draft.rows, -1), layout.values_at
+    values = records[:, at : at + layout.length * settings.step_bytes].view(settings.dtype)
+    values = values.reshape(draft.rows, layout.length, settings.channels)
+    if layout.span < layout.length:  # Zeros past a series' end might be far from its values.
+        values = np.where(
+            (np.arange(layout.length) < sources.lengths[:, None])[..., None], values, values[:, :1]
+        )
+    packed, fits = narrowed(values, every=True)
+    if not fits.all():
+        return None
+    data = np.zeros(plan.value_sizes()[0], np.uint8)
+    data[: plan.records_at] = page.data[: plan.records_at]
+    new_records = data[plan.records_at :].reshape(draft.rows, -1)
+    new_records[:, :at], new_records[:, at : at + packed.shape[1]] = records[:, :at], packed
+    return page._replace(plan=plan, data=data)

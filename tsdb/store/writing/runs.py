@@ -14,19 +14,19 @@ from typing import NamedTuple
 import numpy as np
 
 from tsdb import series
-from tsdb.kernels.pages.format import PAGE_ROWS
-from tsdb.store.collection import Collection, Ids
-from tsdb.store.parts.pages import MOST_PAGED_VALUES, live_mask
+from tsdb.kernels.pages.format import PAGE_ROWS, new_plan
+from tsdb.store.collection import Collection
+from tsdb.store.parts.pages import MOST_PAGED_VALUES, live_mask, sealed, stored_plan
+from tsdb.store.parts.sources import Sources
 from tsdb.store.schema import insert_rows
-from tsdb.store.values import Pin, checksum
+from tsdb.store.values import checksum
 from tsdb.store.writing.packer import (
     Draft,
-    Sources,
     by_class,
     draft_pages,
     greatest_in_class,
     length_classes,
-    pack_page,
+    stored_page,
 )
 
 RUN_ROWS = 1 << 20  # With RUN_BYTES, bounds the heap and the random reads of one load or merge.
@@ -44,17 +44,21 @@ class Run(NamedTuple):
     pages: int
     rows: int
     live: int
-    bytes: int
+    bytes: int  # As if none of its pages were narrow.
     layouts: str  # JSON: the [span, length] of each kind of page. The column is called shapes.
 
     @property
     def live_bytes(self) -> int:
         return self.bytes * self.live // self.rows
 
+    @property
+    def is_format_1(self) -> bool:
+        return self.stop - self.first > self.pages
+
 
 class _KeyedPage(NamedTuple):
     key: int
-    sizes: list[int]  # Of its values, which take the keys from `key` on.
+    size: int  # Unless it turns out narrow.
     draft: Draft
 
 
@@ -68,6 +72,7 @@ class _PageEntry(NamedTuple):
     live: bytes
     outline: bytes
     checksums: bytes
+    plan: bytes
 
 
 _RUN_TYPES = tuple(Run.__annotations__.values())
@@ -130,15 +135,15 @@ def write_runs(collection: Collection, sources: Sources) -> None:
 def _write(collection: Collection, runs: dict[int, list[Draft]]) -> None:
     """Write one run for each class of lengths, in one go."""
     pages: list[_KeyedPage] = []
-    new_runs = []
+    new_runs, settings = [], collection.settings
     key = collection.store.values.prepare_write()
     for length_class, drafts in runs.items():
         first, size = key, 0
         for draft in drafts:
-            sizes = draft.layout.value_sizes(draft.rows)
-            pages.append(_KeyedPage(key, sizes, draft))
-            key += len(sizes)
-            size += sum(sizes)
+            plan = new_plan(draft.layout, draft.rows, settings.channels, settings.itemsize, False, 0)
+            pages.append(_KeyedPage(key, sum(plan.value_sizes()), draft))
+            key += 1
+            size += pages[-1].size
         rows = sum(draft.rows for draft in drafts)
         layouts = json.dumps(sorted({(draft.layout.span, draft.layout.length) for draft in drafts}))
         new_runs.append(Run(first, key, length_class, len(drafts), rows, rows, size, layouts))
@@ -150,33 +155,33 @@ def _write(collection: Collection, runs: dict[int, list[Draft]]) -> None:
 
 def _write_pages(collection: Collection, pages: list[_KeyedPage], stop: int) -> None:
     """Other threads pack pages while this one stores their values. Then list them, and their boxes."""
-    store, tables = collection.store, collection.tables
-    at_once = max(1, _TASK_BYTES // max(sum(page.sizes) for page in pages))
+    store, tables, salt = collection.store, collection.tables, collection.store.token()
+    at_once = max(1, _TASK_BYTES // max(page.size for page in pages))
     tasks = [pages[start : start + at_once] for start in range(0, len(pages), at_once)]
-    results = store.runner.map(lambda task: [_pack(collection, page) for page in task], tasks)
+    results = store.runner.map(lambda task: [_pack(collection, page, salt) for page in task], tasks)
     entries, boxes = [], []
     with closing(results), store.values.writing(stop) as put:  # type: ignore[type-var]
         for packed in results:
-            for entry, box, values in packed:
+            for entry, box, value in packed:
                 entries.append(entry)
                 boxes.append((entry.key, *box))
-                for key, value in enumerate(values, entry.key):
-                    put(key, value)
+                put(entry.key, value)
             store.runner.report("write", len(entries), len(pages))
-    store.db.executemany(f"INSERT INTO {tables.pages} VALUES (?, ?, ?, ?, ?, ?, ?)", entries)
+    columns = ", ".join(_PageEntry._fields)
+    store.db.executemany(f"INSERT INTO {tables.pages}({columns}) VALUES (?, ?, ?, ?, ?, ?, ?, ?)", entries)
     store.db.executemany(tables.tree_insertion, boxes)
 
 
-def _pack(collection: Collection, page: _KeyedPage) -> tuple[_PageEntry, list[float], list[memoryview]]:
-    """A page's entry, its box in the R-tree, and its values."""
-    key, sizes, draft = page
-    span, length, rows = draft.layout.span, draft.layout.length, draft.rows
-    packed = pack_page(collection, draft)
-    outline, ends = packed.outline.tobytes(), itertools.accumulate(sizes, initial=0)
-    values = [packed.data.data[start:stop] for start, stop in itertools.pairwise(ends)]
-    checksums = np.array([*map(checksum, itertools.count(key), values), checksum(key, outline)], "<u8")
-    sealed = collection.pages.sealed(key, span, length, rows, checksums.tobytes())
-    return _PageEntry(key, span, length, rows, live_mask(rows), outline, sealed), packed.box.tolist(), values
+def _pack(collection: Collection, page: _KeyedPage, salt: int) -> tuple[_PageEntry, list[float], memoryview]:
+    """A page's entry, its box in the R-tree, and its value."""
+    key, _, draft = page
+    layout, (plan, data, outline, box) = draft.layout, stored_page(collection, draft, key, salt)
+    checksums = np.array([checksum(key, data.data), checksum(key, outline.data)], "<u8").tobytes()
+    entry = _PageEntry(
+        key, layout.span, layout.length, plan.rows, live_mask(plan.rows), outline.tobytes(),
+        sealed(key, collection.pages.form(layout, plan), checksums), stored_plan(plan),
+    )  # fmt: skip
+    return entry, box.tolist(), data.data
 
 
 def _place_rows(collection: Collection, pages: list[_KeyedPage]) -> None:
@@ -186,18 +191,6 @@ def _place_rows(collection: Collection, pages: list[_KeyedPage]) -> None:
     insertion = f"INSERT INTO {collection.tables.rows}(id, tsdb_place)"
     upsert = "ON CONFLICT (id) DO UPDATE SET tsdb_place = excluded.tsdb_place"  # The quickest bulk UPDATE.
     insert_rows(collection.db, insertion, [ids[order], places[order]], upsert)
-
-
-def stored_sources(collection: Collection, pin: Pin, places: Ids, shortest: int, longest: int) -> Sources:
-    """The series at some places, where they lie."""
-    from tsdb.kernels.pages.records import read_headers
-
-    records, addresses = collection.pages.records(pin, places)
-    sources = Sources(np.empty_like(records), np.empty_like(records), addresses, pin)
-    read_headers(records, sources.ids, sources.lengths)
-    if not shortest <= sources.lengths.min() <= sources.lengths.max() <= longest:
-        raise collection.damaged("a page holds a series of the wrong length")
-    return sources
 
 
 def merge(collection: Collection, runs: list[Run]) -> None:
@@ -212,7 +205,9 @@ def merge(collection: Collection, runs: list[Run]) -> None:
         raise collection.damaged("its pages and its runs disagree")
     if len(places):
         least = runs[0].length_class
-        sources = stored_sources(collection, store.values.pin(), places, least, greatest_in_class(least))
+        sources = collection.pages.sources(store.values.pin(), places)
+        if not least <= sources.lengths.min() <= sources.lengths.max() <= greatest_in_class(least):
+            raise collection.damaged("a page holds a series of the wrong length")
         _write(collection, {least: draft_pages(collection, least, sources)})
     db.executemany(f"DELETE FROM {tables.tree} WHERE key = ?", ((key,) for key, _ in pages))
     db.executemany(f"DELETE FROM {tables.pages} WHERE key >= ? AND key < ?", ranges)
@@ -241,7 +236,7 @@ def merge_piles(collection: Collection) -> None:
 
 
 def repack(collection: Collection) -> None:
-    """Leave no buffered or deleted rows, and as few runs as their size limits allow."""
+    """Leave no buffered or deleted rows or pages of format 1, and as few runs as their size limits allow."""
     flush(collection)
     piles: list[list[Run]] = []
     for run in sorted(list_runs(collection), key=lambda run: (run.length_class, run.live)):
@@ -251,5 +246,5 @@ def repack(collection: Collection) -> None:
         else:
             piles.append([run])
     for pile in piles:
-        if len(pile) > 1 or pile[0].live < pile[0].rows:
+        if len(pile) > 1 or pile[0].live < pile[0].rows or pile[0].is_format_1:
             merge(collection, pile)

@@ -19,10 +19,10 @@ from tsdb.sqltext import quote_name
 from tsdb.store.collection import Collection, Ids
 from tsdb.store.definition import TIME_COLUMNS
 from tsdb.store.parts.pages import MOST_PAGED_VALUES
+from tsdb.store.parts.sources import Sources
 from tsdb.store.schema import BUFFERED, RECORDING, insert_rows
 from tsdb.store.values import checksum
 from tsdb.store.writing import runs
-from tsdb.store.writing.packer import Sources
 
 _MOST_REWRITTEN_VALUES = 1 << 12  # A row that a splice takes past this becomes a recording.
 BUFFER_BYTES = 1 << 20

@@ -1,0 +1,161 @@
+"""The pages that an index has read the entries of, as the arrays that kernels take."""
+
+import weakref
+from typing import Any
+
+import apsw
+import numpy as np
+from numpy.typing import NDArray
+
+from tsdb.kernels.codec import codec_of
+from tsdb.kernels.compiler.memory import address_of, aligned_zeros
+from tsdb.kernels.knn.index_view import VALUES_PER_PAGE, VERIFIED_WORDS, PageEntry
+from tsdb.kernels.pages.format import OUTLINE_BYTES, PAGE_BLOCKS, PagePlan
+from tsdb.kernels.pages.structs import Plan
+from tsdb.sqltext import BUILT_IN
+from tsdb.store.collection import Collection
+from tsdb.store.parts.pages import ENTRY, PageForm, StoredPage, live_mask
+from tsdb.store.values import Pin
+from tsdb.store.writing.packer import Draft, PackedPage, pack_page
+from tsdb.store.writing.runs import Run
+
+_ALL_VERIFIED = 2**32 - 1
+
+
+class PageTable:
+    """Pages are numbered in the order read, after `spare` for those packed from the write buffer."""
+
+    def __init__(
+        self, collection: Collection, runs: list[Run], spare: int, layouts: dict[tuple[int, int], int]
+    ) -> None:
+        self._collection, self.spare, self._layouts = collection, spare, layouts
+        self.capacity = capacity = spare + sum(run.pages for run in runs)
+        self.numbers: dict[int, int] = {}  # By key.
+        self._stored: list[StoredPage] = []
+        self._plans: dict[PagePlan, Plan] = {}
+        self._forms: dict[bytes, tuple[int, int, int, int]] = {}
+        self._resident: list[PackedPage] = []
+        self._pin: Any = lambda: None
+        self._generation = 0
+
+        self.entries = np.zeros(capacity, np.dtype(PageEntry))
+        self.live = np.zeros((capacity, PAGE_BLOCKS), np.uint32)
+        self.outlines = np.zeros((capacity, collection.settings.channels * OUTLINE_BYTES), np.uint8)
+        self.verified = aligned_zeros((capacity, VERIFIED_WORDS), np.uint32)
+        self._whole = np.zeros(capacity, np.uint32)  # A format 1 page is verified as it is fetched.
+        self._value_count = spare
+        values = sum(min(max(run.stop - run.first, 0), run.pages * VALUES_PER_PAGE) for run in runs)
+        self.addresses = np.zeros(spare + values, np.int64)
+
+    @property
+    def is_complete(self) -> bool:
+        return self.spare + len(self._stored) == self.capacity
+
+    def hold(self, drafts: list[Draft]) -> None:
+        """Pack the write buffer into the first pages."""
+        self._resident = [pack_page(self._collection, draft) for draft in drafts]
+        for number, ((layout, _), page) in enumerate(zip(drafts, self._resident)):
+            self.entries[number] = 0, self._layouts[layout[:2]], self._plan_address(page.plan), number
+            self.live[number] = np.frombuffer(live_mask(page.plan.rows), "<u4")
+            self.outlines[number], self.addresses[number] = page.outline, address_of(page.data)
+            self.verified[number] = _ALL_VERIFIED
+
+    def _plan_address(self, plan: PagePlan) -> int:
+        if plan not in self._plans:
+            settings = self._collection.settings
+            codec = codec_of(settings.dtype, settings.channels if plan.narrow else 0)
+            self._plans[plan] = Plan(**plan._asdict(), codec=codec)
+        return self._plans[plan].address
+
+    # Entries
+
+    def numbers_of(self, keys: list[int]) -> list[int]:
+        if not self.is_complete and (unknown := [key for key in keys if key not in self.numbers]):
+            self._read(f"WHERE key IN {BUILT_IN}.carray(?)", apsw.carray(np.array(unknown, np.int64)))
+        try:
+            return list(map(self.numbers.__getitem__, keys))
+        except KeyError as error:
+            raise self._collection.damaged(f"page {error} is not listed") from None
+
+    def read_all(self) -> None:
+        if not self.is_complete:
+            self._read("")
+        if not self.is_complete:
+            raise self._collection.damaged("its pages and its runs disagree")
+
+    def reload_masks(self, ranges: list[tuple[int, int]]) -> None:
+        collection = self._collection
+        sql = f"SELECT key, live FROM {collection.tables.pages} WHERE key >= ? AND key < ?"
+        masks: Any = collection.db.executemany(sql, ranges)
+        if known := [(self.numbers[key], live) for key, live in masks if key in self.numbers]:
+            numbers, lives = zip(*known)
+            self.live[list(numbers)] = self._masks(lives, [self._page(number) for number in numbers])
+
+    def _read(self, clause: str, *values: Any) -> None:
+        collection = self._collection
+        sql = f"SELECT {ENTRY}, live, outline FROM {collection.pages.table} {clause}"
+        rows: list[Any] = collection.db.execute(sql, values).fetchall()
+        if not (new := [row for row in rows if row[0] not in self.numbers]):
+            return
+        keys, *entries, lives, outlines = zip(*new)
+        stored = list(map(collection.pages.checked, keys, *entries))
+        layouts, plans, counts, whole = np.array([self._describe(page.form) for page in stored]).T
+        first, stops = self.spare + len(self._stored), self._value_count + counts.cumsum()
+        if first + len(new) > self.capacity or stops[-1] > len(self.addresses):
+            raise collection.damaged("its pages and its runs disagree")
+        added = slice(first, first + len(new))
+        self.entries[added].view(np.int64).reshape(len(new), -1).T[:] = keys, layouts, plans, stops - counts
+        self.live[added], self.outlines[added] = (
+            self._masks(lives, stored),
+            self._rows(outlines, self.outlines),
+        )
+        if not all(map(StoredPage.has_outline, stored, outlines)):
+            raise collection.damaged("the outline of a page fails its checksum")
+        self._whole[added], self.verified[added] = whole, whole[:, None]
+        self._stored += stored
+        self._value_count = int(stops[-1])
+        self.numbers.update(zip(keys, range(first, added.stop)))
+
+    def _describe(self, form: PageForm) -> tuple[int, int, int, int]:
+        if (found := self._forms.get(form.sealed)) is None:
+            if (layout := self._layouts.get(form.layout[:2])) is None:
+                raise self._collection.damaged("its pages and its runs disagree")
+            whole = _ALL_VERIFIED if form.plan.per_value else 0
+            found = self._forms[form.sealed] = layout, self._plan_address(form.plan), len(form.sizes), whole
+        return found
+
+    def _masks(self, lives: Any, pages: list[StoredPage]) -> NDArray[Any]:
+        masks = self._rows(lives, self.live)
+        if any(int.from_bytes(live, "little") >> page.form.plan.rows for live, page in zip(lives, pages)):
+            raise self._collection.damaged("a page lists more rows than it has")
+        return masks
+
+    def _rows(self, blobs: Any, like: NDArray[Any]) -> NDArray[Any]:
+        if set(map(type, blobs)) != {bytes} or set(map(len, blobs)) != {like[0].nbytes}:
+            raise self._collection.damaged("a page's entry has the wrong size")
+        return np.frombuffer(b"".join(blobs), like.dtype).reshape(len(blobs), -1)
+
+    def _page(self, number: int) -> StoredPage:
+        return self._stored[number - self.spare]
+
+    # Values
+
+    def follow(self, pin: Pin) -> None:
+        """Forget what was found and verified, unless it is still good under this pin."""
+        if self._pin() is not pin or self._generation != pin.generation:
+            self._pin, self._generation = weakref.ref(pin), pin.generation
+            self.addresses[self.spare :] = 0
+            self.verified[self.spare :] = self._whole[self.spare :, None]
+
+    def fetch(self, pin: Pin, request: int) -> int:
+        number, value = divmod(request, VALUES_PER_PAGE)
+        page, firsts = self._page(number), self.entries["first_value"]
+        self.addresses[firsts[number] + value] = address = page.address(pin, value)
+        if not page.form.plan.per_value:  # A call from a kernel costs more than many of these.
+            near = [n for n in map(self.numbers.get, pin.found_with(page.key)) if n and not self._whole[n]]
+            near = [n for n, known in zip(near, self.addresses[firsts[near]].tolist()) if not known]
+            self.addresses[firsts[near]] = [self._page(n).address(pin) for n in near]
+        return address
+
+    def fail(self, pin: Pin, number: int) -> None:
+        raise pin.failure(self._page(number).key)
