@@ -10,15 +10,12 @@ import apsw
 
 from tsdb.errors import ProgrammingError
 from tsdb.extension.arguments import unquote
+from tsdb.sqltext import COMMENT, NOTHING, QUOTED, words_of
 
-_COMMENT = r"--[^\n]*|/\*.*?(?:\*/|\Z)"
-_NOTHING = rf"(?:[\s;]|{_COMMENT})*+"
-_BLANK = re.compile(_NOTHING, re.DOTALL)
-_CHANGE = re.compile(rf"{_NOTHING}(?:insert|update|delete|replace)\b", re.DOTALL | re.IGNORECASE)
-_QUOTED = r"""(?:'[^']*'?)++|(?:"[^"]*"?)++|(?:`[^`]*`?)++|\[[^\]]*\]?"""
-_QUOTED_OR_END = re.compile(rf"{_QUOTED}|{_COMMENT}|;", re.DOTALL)
-_TOKEN = re.compile(rf"{_NOTHING}({_QUOTED}|[\w$]+|.|\Z)", re.DOTALL)
-_DROP = re.compile(rf"{_NOTHING}drop\b", re.DOTALL | re.IGNORECASE)
+_BLANK = re.compile(NOTHING, re.DOTALL)
+_CHANGE = re.compile(rf"{NOTHING}(?:insert|update|delete|replace)\b", re.DOTALL | re.IGNORECASE)
+_QUOTED_OR_END = re.compile(rf"{QUOTED}|{COMMENT}|;", re.DOTALL)
+_DROP = re.compile(rf"{NOTHING}drop\b", re.DOTALL | re.IGNORECASE)
 _OPENERS = "'", '"', "`", "[", "/*"
 _KEYS = {"id": "id", "*": "id", "rowid": "rowid", "oid": "rowid", "_rowid_": "rowid"}
 
@@ -41,8 +38,8 @@ def parse(sql: str) -> Statement:
         if not _BLANK.fullmatch(sql, end):
             raise ProgrammingError("only one statement can run at a time; use executescript for several")
         sql = sql[:end]
-    keys = _returned_keys(_words(sql)) if "returning" in sql.lower() else frozenset()
-    dropped = unquote(_words(sql)[-1]) if _DROP.match(sql) else None
+    keys = _returned_keys(words_of(sql)) if "returning" in sql.lower() else frozenset()
+    dropped = unquote(words_of(sql)[-1]) if _DROP.match(sql) else None
     return Statement(sql, bool(_CHANGE.match(sql)), keys, dropped)
 
 
@@ -83,10 +80,6 @@ def _ends(sql: str) -> Iterator[int]:
         if token[0] == ";" and apsw.complete(sql[start : token.end()]):
             yield token.start()
             start = token.end()
-
-
-def _words(sql: str) -> list[str]:
-    return [token.lower() for token in _TOKEN.findall(sql) if token]
 
 
 def _returned_keys(words: list[str]) -> frozenset[tuple[str, str]]:

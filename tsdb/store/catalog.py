@@ -7,7 +7,7 @@ import apsw
 
 from tsdb.errors import DatabaseError, OperationalError, ProgrammingError
 from tsdb.sqltext import quote_name
-from tsdb.store import definition
+from tsdb.store import definition, views
 from tsdb.store.collection import Collection
 from tsdb.store.schema import Tables
 from tsdb.store.store import Store
@@ -80,11 +80,31 @@ class Catalog:
         self.db.execute(
             "INSERT INTO main.tsdb_catalog VALUES (NULL, ?1, ?2, ?3, ?3)", (name, text, self.store.token())
         )
-        self.db.execute(Tables(self.db.last_insert_rowid()).creation(columns, self.store.version()))
+        tables = Tables(self.db.last_insert_rowid())
+        self.db.execute(tables.creation(columns, self.store.version()))
+        self._show(name, tables)
         return self.collection(name)
 
+    def add_column(self, collection: Collection, column: definition.Column) -> None:
+        tables, name = collection.tables, quote_name(column.name)
+        self.db.execute(f"ALTER TABLE {tables.rows} ADD COLUMN {name} {column.type}")
+        index = f"INDEX {tables.named(f'by_{len(collection.columns)}')} ON {tables.rows_name}"
+        if column.index == "unique":
+            self.db.execute(f"CREATE UNIQUE {index}({name})")
+        elif column.index:
+            self.db.execute(f"CREATE {index}({name}, tsdb_place)")
+        text = definition.to_json(collection.settings, (*collection.columns, column))
+        self.db.execute("UPDATE main.tsdb_catalog SET definition = ? WHERE key = ?", (text, collection.key))
+        self._show(collection.name, tables)
+
+    def _show(self, name: str, tables: Tables) -> None:
+        if self.store.version() > 1:  # Format 1 gets its views as it is migrated.
+            views.create_view(self.db, name, tables)
+
     def rename(self, collection: Collection, name: str) -> None:
+        views.drop_view(self.db, collection.name)
         self.db.execute("UPDATE main.tsdb_catalog SET name = ? WHERE key = ?", (name, collection.key))
+        self._show(name, collection.tables)
 
     def key_of(self, name: str) -> int | None:
         """It asks nothing of the collection or its values, so that one can be dropped in any state."""
@@ -98,7 +118,8 @@ class Catalog:
         self.store.generation += 1
         self.store.savepoint_opened()
         self.store.values.discard(self._key_ranges(key))
-        self.db.execute("DELETE FROM main.tsdb_catalog WHERE key = ?", (key,))
+        name = self.db.execute("DELETE FROM main.tsdb_catalog WHERE key = ? RETURNING name", (key,)).get
+        views.drop_view(self.db, str(name))
         for table in Tables(key).all:
             self.db.execute(f"DROP TABLE IF EXISTS {table}")
         self._collections.pop(key, None)
@@ -119,6 +140,6 @@ class Catalog:
             """Have SQLite tell the table of the transaction's events."""
             self.db.execute(f"DELETE FROM main.{quote_name(collection.name)} WHERE 0")
             if self.collection(collection.name) is not collection:
-                raise OperationalError(f"collection {collection.name!r} has just been dropped")
+                raise OperationalError(f"collection {collection.name!r} has just been dropped or altered")
 
         return self.store.atomically(enlist, lambda: write(*arguments))

@@ -8,6 +8,7 @@ from typing import Any
 
 import apsw
 
+from tsdb.store import views
 from tsdb.store.schema import Tables
 from tsdb.store.values import checksum
 from tsdb.store.versions import FORMAT
@@ -15,8 +16,10 @@ from tsdb.store.versions import FORMAT
 
 def migrate(db: apsw.Connection) -> None:
     """Never call this inside CREATE or DROP: ALTER TABLE frees the schema that they are holding."""
-    keys: list[Any] = db.execute("SELECT key FROM main.tsdb_catalog").fetchall()
-    for tables in (Tables(key) for (key,) in keys):
+    collections: list[Any] = db.execute("SELECT key, name FROM main.tsdb_catalog").fetchall()
+    for key, name in collections:
+        tables = Tables(key)
+        views.create_view(db, name, tables)
         for statement in tables.additions():
             db.execute(statement)
         for fill in _FILLS:

@@ -12,6 +12,8 @@ from tsdb.series import MAX_CHANNELS, MAX_LENGTH
 from tsdb.store.definition import DTYPES, NORMALIZATIONS, OPTIONS, TIME_COLUMNS, Column, Settings
 
 MAX_COLUMNS = 500
+# The command, and the argument that it leaves in the CREATE statement.
+ADDITION = re.compile(r"\s*add\s+column\s+(.*)", re.IGNORECASE | re.DOTALL)
 
 _RESERVED = {*FIXED_NAMES, "rowid", "oid", "_rowid_"}
 _UNHONOURED = re.compile(
@@ -37,16 +39,23 @@ def parse_declaration(arguments: Iterable[str]) -> tuple[Settings, tuple[Column,
         band=band,
         timed=_flag(options.get("timed", 0)),
     )
-    if len(plain) > MAX_COLUMNS:
-        raise ProgrammingError(f"a collection has at most {MAX_COLUMNS} columns of its own, not {len(plain)}")
-    columns = (*map(_column, filter(None, plain)), *(TIME_COLUMNS if settings.timed else ()))
+    # Added columns come after even the time columns, so that no column's position ever changes.
+    first = [parse_column(argument) for argument in plain if argument and not ADDITION.match(argument)]
+    added = [parse_column(match[1]) for match in map(ADDITION.match, plain) if match]
+    columns = (*first, *(TIME_COLUMNS if settings.timed else ()), *added)
+    check_columns(settings, columns)
+    return settings, columns
+
+
+def check_columns(settings: Settings, columns: tuple[Column, ...]) -> None:
+    if (own := len(columns) - len(TIME_COLUMNS) * settings.timed) > MAX_COLUMNS:
+        raise ProgrammingError(f"a collection has at most {MAX_COLUMNS} columns of its own, not {own}")
     names = [column.name.lower() for column in columns]
     for name in names:
         if is_reserved(name):
             raise ProgrammingError(f"the column name {name!r} is tsdb's own; choose another")
         if names.count(name) > 1:
             raise ProgrammingError(f"the column {name!r} is there twice")
-    return settings, columns
 
 
 def is_reserved(column: str) -> bool:
@@ -65,7 +74,7 @@ def _flag(value: object) -> bool:
     raise ProgrammingError(f"timed must be true or false, not {value!r}")
 
 
-def _column(argument: str) -> Column:
+def parse_column(argument: str) -> Column:
     if not (name := re.match(NAME, argument)):
         raise ProgrammingError(f"cannot read {argument!r} as a column or an option")
     if argument.lower() == "timed":

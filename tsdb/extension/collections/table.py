@@ -9,11 +9,11 @@ from typing import Any
 import apsw
 
 from tsdb.errors import DataError, NotSupportedError, ProgrammingError
-from tsdb.extension.collections import planner
+from tsdb.extension.collections import new_column, planner
 from tsdb.extension.collections.clock import time_checks
 from tsdb.extension.collections.columns import ID, SERIES, TableColumns
 from tsdb.extension.collections.cursor import CollectionCursor
-from tsdb.extension.collections.declaration import check_table_name, parse_declaration
+from tsdb.extension.collections.declaration import ADDITION, check_table_name, parse_declaration
 from tsdb.extension.session import Session
 from tsdb.extension.table_function import create_table_function
 from tsdb.series import Series
@@ -103,7 +103,8 @@ class _Table:
 
     def _current(self) -> Collection:
         collection = self._session.catalog.collection(self._name)
-        if (collection.settings, collection.columns) != (self._settings, self._columns.own):
+        known = collection.columns[: len(self._columns.own)]  # A running statement may outlive an addition.
+        if (collection.settings, known) != (self._settings, self._columns.own):
             raise collection.damaged("its definition is not the one that it was created with")
         return collection
 
@@ -167,9 +168,18 @@ class _Table:
         self._write(lambda writer, _: writer.delete(row))
 
     def _command(self, command: object) -> int:
-        if command != "optimize":
-            raise ProgrammingError(f"unknown command {command!r:.40}; the only one is 'optimize'")
-        return self._write(lambda writer, _: runs.repack(writer.collection))
+        if command == "optimize":
+            return self._write(lambda writer, _: runs.repack(writer.collection))
+        if not (addition := isinstance(command, str) and ADDITION.match(command)):
+            raise ProgrammingError(
+                f"unknown command {command!r:.40}; the commands are 'optimize' and 'add column NAME TYPE'"
+            )
+        # One statement may add several, so this table's own idea of the columns may be out of date.
+        catalog = self._session.catalog
+        collection = catalog.collection(self._name)
+        column = new_column.checked_column(collection, addition[1])
+        new_column.refuse_if_a_trigger_may_ask(self._db, self._name)
+        return self._write(lambda *_: new_column.add_column(catalog, collection, column))
 
     def _write(self, change: Callable[..., int | None], *arguments: Any) -> int:
         """Call `change` with the writer first and last whether to replace. Returns the latest inserted id."""
