@@ -16,13 +16,12 @@ _WALK = np.random.default_rng(0).normal(size=1 << 18).cumsum()
 _MOST_POINTS = 400_000
 
 
-def create(path: Path) -> None:
-    with closing(tsdb.connect(path)) as con:
-        con.executescript(
-            """CREATE VIRTUAL TABLE t USING tsdb();
-            CREATE TABLE expected(id INTEGER PRIMARY KEY, start, length);
-            CREATE TABLE progress AS SELECT 0 AS commits"""
-        )
+def create(con: tsdb.Connection) -> None:
+    con.executescript(
+        """BEGIN; CREATE VIRTUAL TABLE t USING tsdb();
+        CREATE TABLE expected(id INTEGER PRIMARY KEY, start, length);
+        CREATE TABLE progress AS SELECT 0 AS commits; COMMIT"""
+    )
 
 
 def _add(con: tsdb.Connection, rng: np.random.Generator, count: int, length: int, singly: bool) -> None:
@@ -115,7 +114,7 @@ def verify(con: tsdb.Connection) -> int:
 
 def warm_up(path: Path) -> None:
     """Create the database, and load every kernel so that forks need not."""
-    create(path)
     with closing(tsdb.connect(path)) as con:
+        create(con)
         commit(con, np.random.default_rng(0), load, load, append, append, delete)
         verify(con)
