@@ -10,11 +10,14 @@ from typing import Any
 from tsdb.cli.database import opened, parameters, value_of
 from tsdb.errors import NotSupportedError, ProgrammingError
 
-# Each flag that chooses a picture, and the function that gets its value. Other flags go by their names.
+# Each flag that chooses a picture, and the function that gets its value, which is ... if it was left out.
+# Other flags go by their names.
 _VIEWS = {
     "sql": "series",
     "neighbors": "neighbors",
     "matches": "matches",
+    "discords": "discords",
+    "motifs": "motifs",
     "clusters": "clusters",
     "projection": "projection",
 }
@@ -41,7 +44,8 @@ def plot(arguments: Namespace) -> None:
     with opened(arguments.database, readonly=True) as con, warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")
         keywords = {name: value for name, value in given.items() if name in takes}
-        draw(con, _query(subject) if "query" in takes else subject, **keywords).savefig(arguments.output)
+        subjects = [] if subject is ... else [_query(subject) if "query" in takes else subject]
+        draw(con, *subjects, **keywords).savefig(arguments.output)
     print(arguments.output)
 
 

@@ -13,6 +13,7 @@ if not find_spec("matplotlib"):
 
 from tsdb.plot.lines import series
 from tsdb.plot.models import clusters, projection
+from tsdb.plot.profile import discords, motifs
 from tsdb.plot.searches import matches, neighbors
 
-__all__ = ["clusters", "matches", "neighbors", "projection", "series"]
+__all__ = ["clusters", "discords", "matches", "motifs", "neighbors", "projection", "series"]

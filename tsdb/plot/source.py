@@ -61,6 +61,9 @@ class Source:
     def row(self, id: int) -> Series:
         return as_series(self._fields(id, ["series"])["series"])
 
+    def excerpt(self, id: int, start: int, stop: int) -> Series:
+        return in_collection(self._con, self.name, lambda rows: as_series(rows.read(id, start, stop)).copy())
+
     def outline(self, id: int, channel: int = 0) -> Outline:
         """A row as it is drawn, read a piece at a time, as it may not fit in memory."""
 

@@ -97,13 +97,19 @@ def test_one_score_agrees_with_knn_on_repeated_rows(con, rng):
     assert found == pytest.approx(scores(con, method="knn", neighbors=5, weighted=0), rel=1e-9)
 
 
-@pytest.mark.parametrize("rows", [[[1, 2]], [[1, 2]] * 9, [[1, 2], [3, 4]] * 6, [[0, 1], [1, 0], [2, 5]]])
+@pytest.mark.parametrize("rows", [[[1, 2]] * 2, [[1, 2]] * 9, [[1, 2], [3, 4]] * 6, [[0, 1], [1, 0], [2, 5]]])
 def test_too_few_distinct_rows_give_null(con, rows):
     fill(con, rows)
     assert one_by_one(con) == [None] * len(rows)
     for method in METHODS:
         for kernel in "linear", "sink":
             assert scores(con, method=method, kernel=kernel) == [None] * len(rows)
+
+
+def test_a_single_recording_is_sent_to_discords(con):
+    fill(con, [np.arange(500.0)])
+    with pytest.raises(tsdb.DataError, match="has only one; dtw_discords"):
+        ranked(con)
 
 
 def test_null_scores_come_last(con):
@@ -258,7 +264,7 @@ def test_work_past_a_limit_is_refused_before_reading(con, monkeypatch, arguments
     fill(con, np.zeros((10_001, 2)))
     monkeypatch.setattr("tsdb.mining.outliers.limits.MAX_WORK", 1e9)
     monkeypatch.delattr(Collection, "blocks")
-    with pytest.raises(tsdb.DataError, match="limit.*'knn', 'sampled' or 'fastvoa'"):
+    with pytest.raises(tsdb.DataError, match="limit.*dtw_outliers.*'knn', 'sampled' or 'fastvoa'"):
         ranked(con, 10, **arguments)
 
 

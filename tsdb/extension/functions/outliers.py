@@ -73,6 +73,11 @@ def _abod_outliers(
         rows = _Selection(session.catalog.collection(collection), among)
         if not rows.count or k == 0:
             return []
+        if rows.count == 1 and among is None:
+            raise DataError(
+                f"abod_outliers compares whole rows, and {rows.collection.name!r} has only one; "
+                "dtw_discords(NULL, k) finds the unusual parts of a recording"
+            )
         limits.check_size(rows.count, rows.dimensions, options.method, options.kernel, options.projections)
         ids, series = rows.load(session)
     order, scores = ranking.rank(series, k, options, rows.coincident, session.runner)

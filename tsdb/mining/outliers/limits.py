@@ -9,7 +9,10 @@ MAX_SINK_ROWS = 5_000
 MAX_MATRIX_SIDE = 4096
 MAX_PROJECTED = 2**29
 
-_INSTEAD = "use method='knn', 'sampled' or 'fastvoa', which are approximate, or fewer rows with among"
+_INSTEAD = (
+    "use dtw_outliers, which is exact and takes millions of rows; or method='knn', 'sampled' or 'fastvoa', "
+    "which are approximate; or fewer rows with among"
+)
 
 
 def moment_work(rows: int, dimensions: int) -> float:
@@ -36,7 +39,8 @@ def check_size(rows: int, dimensions: int, method: str, kernel: str, projections
     size = f"{rows:,} rows of {dimensions:,} values"
     if rows * dimensions > MAX_VALUES:
         raise DataError(
-            f"{size} are past abod_outliers' limit of {MAX_VALUES:,} values; choose fewer with among"
+            f"{size} are past abod_outliers' limit of {MAX_VALUES:,} values; "
+            "use dtw_outliers, or choose fewer with among"
         )
     if kernel == "sink":
         if rows > MAX_SINK_ROWS:
