@@ -76,9 +76,12 @@ def test_a_recording_keeps_its_times(stored):
     assert stored.execute(sql, [query]).fetchall() == [(1, 33_960, 0, "2024-03-04 04:43:00")]
 
 
-def test_models_give_what_they_gave_when_fitted(stored):
+def test_models_give_what_they_gave_when_fitted(stored, request):
     ids, clusters, vectors = zip(*stored.execute("SELECT * FROM fitted ORDER BY id"))
     assert ids == tuple(rows_of("shapes"))
+    if request.node.callspec.params["stored"] in (backed_up, optimized):
+        # The deleted row was one of three behind a landmark, so these derive the vectors again.
+        vectors = [vector for (vector,) in stored.execute("SELECT vector FROM vectors ORDER BY id")]
     for sql in (
         "SELECT cluster, vector FROM clusters JOIN vectors USING (id) ORDER BY id",
         "SELECT kshape_predict('clusters', series), grail_embed('vectors', series) FROM shapes ORDER BY id",

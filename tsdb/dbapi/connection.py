@@ -16,6 +16,7 @@ from tsdb.dbapi.bulk import methods
 from tsdb.dbapi.conversion import from_sql, to_sql
 from tsdb.dbapi.cursor import Cursor, Parameters, RowFactory
 from tsdb.dbapi.guard import Guard, Result
+from tsdb.extension.models.forgetting import forget_deleted_rows
 from tsdb.runner import Progress
 from tsdb.store.upkeep import backup
 
@@ -197,11 +198,11 @@ class Connection:
 
     def backup(self, path: FilePath) -> None:
         """Copy the database, as of one moment, to `path`."""
-        self._guard.call(backup.backup, self._guard.session.catalog, os.fsdecode(path))
+        self._guard.call(backup.backup, self._guard.session.catalog, os.fsdecode(path), self._forget)
 
     def optimize(self) -> None:
         """Repack every collection and shrink the files. It needs sole access."""
-        self._guard.call(backup.optimize, self._guard.session.catalog)
+        self._guard.call(backup.optimize, self._guard.session.catalog, self._forget)
 
     # Control
 
@@ -232,6 +233,9 @@ class Connection:
             guard.db.close(True)
         else:
             guard.close()
+
+    def _forget(self, target: apsw.Connection) -> None:
+        forget_deleted_rows(self._guard.session, target)
 
     def _write(self, method: Callable[..., Result], *arguments: Any) -> Result:
         self._guard.begin("IMMEDIATE")  # It reads first, and would then not wait for the write lock.

@@ -24,6 +24,10 @@ class Fit(Protocol):
     def options(self) -> ModelOptions: ...
 
     @property
+    def rows(self) -> int:
+        """How many it was fitted on."""
+
+    @property
     def shape(self) -> tuple[int, ...]:
         """The length and channels of the series that it takes."""
 
@@ -64,6 +68,10 @@ class ModelKind(NamedTuple):
     # For a `Clustering`, SQL for a member's `series` as it is drawn beside its `:centroid`,
     # given how the model does `:normalize`.
     member_sql: str | None = None
+    # The series that a fit holds, as the centroids of a `Clustering` with the option k and a distance for
+    # its second column. Only those that give a deleted row away are then derived again, not the whole fit.
+    exemplars: Callable[[Any], Clustering] | None = None
+    grows_from_a_row: bool = False  # A centroid then keeps that row's own wiggles, however many it averages.
 
     @property
     def clusters(self) -> bool:
@@ -83,6 +91,13 @@ def _grail() -> type[Fit]:
     return Grail
 
 
+def _landmarks(model: Any) -> Clustering:
+    from tsdb.mining.kshape import KShape
+
+    options = KShapeOptions(len(model.landmarks), n_init=1, seed=model.options.seed)
+    return KShape(options, model.landmarks, model.rows, 0.0, 0)
+
+
 def _dtw_kmeans() -> type[Fit]:
     from tsdb.mining.dtw_kmeans import DtwKMeans
 
@@ -96,6 +111,7 @@ KSHAPE = ModelKind(
     columns={"cluster": "INTEGER", "distance": "REAL", "shift": "INTEGER"},
     axes={"centroids": ("k", "length", "channels")},
     member_sql="sbd_align(:centroid, series)",
+    exemplars=lambda model: model,
 )
 GRAIL = ModelKind(
     "grail",
@@ -105,6 +121,7 @@ GRAIL = ModelKind(
     axes={"landmarks": ("landmarks", "length", "channels"), "projection": ("landmarks", "dims")},
     depends_on_order=True,  # A sketch does, whereas k-Shape's sums are exact in any order.
     stores_vectors=True,
+    exemplars=_landmarks,
 )
 DTW_KMEANS = ModelKind(
     "dtw_kmeans",
@@ -114,6 +131,8 @@ DTW_KMEANS = ModelKind(
     axes={"centroids": ("k", "length", "channels")},
     any_lengths=True,
     member_sql="ts_znorm(series, :normalize)",
+    grows_from_a_row=True,
+    exemplars=lambda model: model,
 )
 KINDS = {kind.name: kind for kind in (KSHAPE, GRAIL, DTW_KMEANS)}
 

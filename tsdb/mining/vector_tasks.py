@@ -16,13 +16,14 @@ from tsdb.errors import NotSupportedError
 from tsdb.kernels.shapes.correlation import Floats
 from tsdb.mining.nystrom import eigenpairs, with_fixed_signs
 from tsdb.mining.population import Batch, Ids, Least, hashed
-from tsdb.runner import Runner
+from tsdb.runner import Runner, poll_task
 
 Read = Callable[[], Iterable[Batch]]
 
 _TINY = 1e-12
 _POOL = 20_000  # Rows from which a sample is drawn.
 _COSTS = 1.0, 10.0, 100.0, 1000.0
+_WORK_AT_ONCE = 10**7  # Classes times values: a few tenths of a second.
 _FOLDS = 5
 _VALIDATED_ROWS = 2000
 _TRAINING_VALUES = 10**7  # The SVM needs some 32 bytes for each.
@@ -102,11 +103,20 @@ def fit_classifier(vectors: Floats, classes: Ids, seed: int, runner: Runner) -> 
         scale = max(math.sqrt(vectors.var(axis=0).sum()), _TINY)
 
         def fit(rows: Any, cost: float) -> Callable[[Floats], Ids]:
-            if np.ptp(classes[rows]) == 0:
-                return lambda new: np.full(len(new), classes[rows][0])
+            """liblinear fits each class against the rest. A large fit is split there, so that it can stop."""
+            points, known = (vectors[rows] - mean) / scale, np.unique(classes[rows])
+            if len(known) == 1:
+                return lambda new: np.full(len(new), known[0])
             machine = LinearSVC(C=cost, dual=False, tol=1e-3, random_state=0)
-            machine.fit((vectors[rows] - mean) / scale, classes[rows])
-            return lambda new: machine.predict((new - mean) / scale)
+            if len(known) * points.size <= _WORK_AT_ONCE:
+                machine.fit(points, classes[rows])
+                return lambda new: machine.predict((new - mean) / scale)
+            planes = np.empty((points.shape[1] + 1, len(known)))
+            for plane, one in zip(planes.T, known):
+                poll_task()
+                machine.fit(points, classes[rows] == one)
+                plane[:-1], plane[-1] = machine.coef_[0], machine.intercept_[0]
+            return lambda new: known[((new - mean) / scale @ planes[:-1] + planes[-1]).argmax(axis=1)]
 
         tried = np.random.default_rng(seed).permutation(len(classes))[:_VALIDATED_ROWS]
         tried = tried[np.argsort(classes[tried], kind="stable")]  # So every fold gets its share of a class.
@@ -117,7 +127,7 @@ def fit_classifier(vectors: Floats, classes: Ids, seed: int, runner: Runner) -> 
             return int((fit(rest, cost)(vectors[held]) == classes[held]).sum()) if len(rest) else 0
 
         best = max(_COSTS, key=lambda cost: sum(runner.map(functools.partial(hits, cost), range(folds))))
-        return fit(slice(None), best)
+        return runner.call(functools.partial(fit, slice(None)), best)
 
 
 @contextmanager

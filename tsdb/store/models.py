@@ -77,10 +77,21 @@ def add(
     _query(db, _SCHEMA)
     row = name, kind, collection, FORMAT, secrets.randbits(63), json.dumps(facts)
     [(key,)] = _query(db, "INSERT INTO main.tsdb_model VALUES (NULL, ?, ?, ?, ?, ?, ?) RETURNING key", *row)
+    _add_arrays(db, key, arrays)
+    return key
+
+
+def replace(db: apsw.Connection, key: int, facts: Any, arrays: dict[str, NDArray[Any]]) -> None:
+    update = "UPDATE main.tsdb_model SET token = ?, facts = ? WHERE key = ?"
+    _query(db, update, secrets.randbits(63), json.dumps(facts), key)
+    _query(db, "DELETE FROM main.tsdb_model_array WHERE model = ?", key)
+    _add_arrays(db, key, arrays)
+
+
+def _add_arrays(db: apsw.Connection, key: int, arrays: dict[str, NDArray[Any]]) -> None:
     for part, array in arrays.items():
         shape, data = json.dumps(array.shape), array.astype("<f8").tobytes()
         _query(db, "INSERT INTO main.tsdb_model_array VALUES (?, ?, ?, ?)", key, part, shape, data)
-    return key
 
 
 def arrays(db: apsw.Connection, model: StoredModel) -> dict[str, NDArray[np.float64]]:

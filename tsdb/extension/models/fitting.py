@@ -4,11 +4,13 @@ import dataclasses
 import json
 from collections.abc import Iterator
 from functools import partial
+from typing import Any
 
 import apsw
 import numpy as np
 
 from tsdb.errors import DataError, NotSupportedError
+from tsdb.extension.models.selection import fingerprint
 from tsdb.extension.shape_rows import batches, padded_batches, unordered_batches
 from tsdb.mining.kinds import KINDS, Fit, kind_of
 from tsdb.mining.options import ModelOptions
@@ -26,7 +28,7 @@ def fit(collection: Collection, options: ModelOptions, ids: Ids | None, runner: 
             f"there are no rows to fit on in {collection.name!r}" + " that match" * bool(collection.count())
         )
     if not kind.any_lengths:
-        collection.shape()  # The rows that it is not fitted on must go through it too.
+        collection.shape(ids)
     shortest, longest = collection.lengths(ids)
     algorithm, shape = kind.load(), (longest, collection.settings.channels)
 
@@ -45,15 +47,23 @@ def check_fits(what: str, shape: tuple[int, ...], name: str, model: Fit) -> None
     check_shapes(what, (length, shape[1]), name, model.shape)
 
 
-def save(db: apsw.Connection, name: str, collection: Collection, model: Fit, where: str | None) -> None:
+def save(
+    db: apsw.Connection, name: str, collection: Collection, model: Fit, where: str | None, ids: Ids | None
+) -> None:
+    """`ids` are the rows that it was fitted on, or None for all."""
     any_shape = 0, collection.settings.channels
     if shape := any_shape if kind_of(model.options).any_lengths else collection.shape():
         check_fits(f"the rows of {collection.name!r}", shape, "the model", model)
+    stored = stored_form(model, where, fingerprint(collection, ids))
+    models.add(db, name, kind_of(model.options).name, collection.key, *stored)
+
+
+def stored_form(model: Fit, where: str | None, source: list[int]) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Its facts and its arrays. `source` is the fingerprint of its rows."""
     fields = {field.name: getattr(model, field.name) for field in dataclasses.fields(model)}
     arrays = {name: value for name, value in fields.items() if isinstance(value, np.ndarray)}
     facts = {name: value for name, value in fields.items() if name not in arrays}
-    facts |= {"options": vars(model.options), "where": where}
-    models.add(db, name, kind_of(model.options).name, collection.key, facts, arrays)
+    return facts | {"options": vars(model.options), "where": where, "source": source}, arrays
 
 
 def load(db: apsw.Connection, entry: models.StoredModel) -> Fit:
@@ -63,6 +73,7 @@ def load(db: apsw.Connection, entry: models.StoredModel) -> Fit:
     try:
         facts = json.loads(entry.facts)
         del facts["where"]
+        facts.pop("source", None)
         return kind.load()(**facts | {"options": kind.options(**facts["options"])}, **arrays)
     except (ValueError, TypeError, KeyError):
         raise models.damaged(entry) from None

@@ -48,6 +48,7 @@ class OpenModels:
         for entry in models.entries(db):
             facts, shapes = json.loads(entry.facts), models.array_shapes(db, entry.key)
             settings = facts.pop("options") | facts
+            settings.pop("source", None)
             if kind := KINDS.get(entry.kind):  # A later version may have stored another.
                 for array, axes in kind.axes.items():
                     settings.update(zip(axes, shapes[array]))

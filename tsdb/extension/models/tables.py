@@ -14,6 +14,7 @@ from tsdb.extension.collections.declaration import check_table_name
 from tsdb.extension.models.fitted import Fitted
 from tsdb.extension.models.fitting import fit, save
 from tsdb.extension.models.open_models import OpenModels
+from tsdb.extension.models.selection import matching
 from tsdb.extension.session import Session
 from tsdb.extension.table_function import SqlRow
 from tsdb.mining.kinds import KINDS, Fit, ModelKind, kind_of
@@ -37,7 +38,8 @@ def create_fitted(session: Session, name: str, collection: str | None, model: Fi
         if models.find(session.db, name):
             raise OperationalError(f"the model {name!r} already exists")
         source = session.catalog.collection(collection)
-        save(session.db, name, source, model, None)
+        is_of_others = model.rows > source.count()  # Deleting here then changes nothing.
+        save(session.db, name, source, model, None, np.empty(0, np.int64) if is_of_others else None)
         kind = kind_of(model.options).name
         given = {key: value for key, value in vars(model.options).items() if value is not None}
         options = [f"{key}={literal(value)}" for key, value in given.items()]
@@ -83,25 +85,10 @@ class _Module:
         where = given.pop("where", None)
         inherited = {name: getattr(collection.settings, name) for name in _INHERITED if name in known}
         options = self.kind.options.parse(**inherited | given)
-        ids = None if where is None else _matching(session.db, collection.name, where)
-        save(session.db, name, collection, fit(collection, options, ids, session.runner), where)
-
-
-def _matching(db: apsw.Connection, collection: str, where: Any) -> Any:
-    import apsw.ext
-
-    if not isinstance(where, str) or not where.strip():
-        raise ProgrammingError(
-            f"where must be an SQL condition in quotes, such as 'patient = 7', not {where!r}"
-        )
-    query = f"SELECT id FROM main.{quote_name(collection)} WHERE (\n{where}\n)"
-    try:
-        parsed = apsw.ext.query_info(db, query)
-    except apsw.SQLError as error:
-        raise ProgrammingError(f"where={where!r} is not a condition on {collection!r}: {error}") from None
-    if parsed.query_remaining or parsed.bindings_count:
-        raise ProgrammingError(f"where must be one SQL condition with no parameters, not {where!r}")
-    return np.unique(np.fromiter((row[0] for row in db.execute(query)), np.int64))
+        ids = None if where is None else matching(collection, where)
+        if not self.kind.any_lengths:
+            collection.shape()  # The rows that it is not fitted on must go through it too.
+        save(session.db, name, collection, fit(collection, options, ids, session.runner), where, ids)
 
 
 def _require_main(schema: str, name: str) -> None:

@@ -28,15 +28,26 @@ class FittedGrail(Fitted["Grail"]):
 
     def store_vectors(self) -> None:
         """Store the vector of every current row, computing those that are new or changed."""
-        ids, revisions = self.collection.revisions()
+        runs = ((*run, self._vectors(*run)) for run in self._revision_runs())
+        models.write_vectors(self.session.db, self.entry.key, runs)
 
-        def runs() -> Iterator[tuple[Ids, Ids, Floats]]:
-            for start in range(0, len(ids), RUN):
-                run = ids[start : start + RUN], revisions[start : start + RUN]
-                yield *run, self._vectors(*run)
-                self.session.runner.report("GRAIL vectors", start + len(run[0]), len(ids))
+    def stored(self) -> Iterator[tuple[Ids, Ids, Floats]]:
+        """Runs of ids, revisions and vectors: those stored that belong to a current row."""
+        for ids, revisions in self._revision_runs():
+            vectors, known = models.read_vectors(self.session.db, self.entry, ids, revisions, self.dims)
+            if known.any():
+                yield ids[known], revisions[known], vectors[known]
 
-        models.write_vectors(self.session.db, self.entry.key, runs())
+    def computed(self, ids: Ids) -> Iterator[tuple[Ids, Ids, Floats]]:
+        """The same for `ids`, whatever is stored."""
+        for run, revisions in self._revision_runs(ids):
+            yield run, revisions, super().results(run)[0]
+
+    def _revision_runs(self, among: Ids | None = None) -> Iterator[tuple[Ids, Ids]]:
+        ids, revisions = self.collection.revisions(among)
+        for start in range(0, len(ids), RUN):
+            yield ids[start : start + RUN], revisions[start : start + RUN]
+            self.session.runner.report("GRAIL vectors", min(start + RUN, len(ids)), len(ids))
 
     def ceilings(self, query: Floats) -> tuple[Ids, NDArray[np.float32]]:
         """The current rows, and for each an upper bound on its SINK with `query`.

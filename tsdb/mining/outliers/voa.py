@@ -9,6 +9,7 @@ from tsdb.runner import Runner
 _POINTS_AT_ONCE = 8
 _PAIRS_AT_ONCE = 4096
 _VALUES_AT_ONCE = 2**22
+_WORK_AT_ONCE = 2**27
 
 
 def exact(points: Floats, runner: Runner) -> Floats:
@@ -52,5 +53,8 @@ def _add_pairs(points: Floats, firsts: Rows, seconds: Rows, sums: Floats, runner
             opposite, *(rows.squared_distances(points[batch]) for rows in (firsts, seconds)), sums[batch]
         )
 
-    for _ in in_batches(add, len(points), batch_size(2 * firsts.padded_count), runner, "angles"):
+    size = min(
+        batch_size(2 * firsts.padded_count), 1 + _WORK_AT_ONCE // (firsts.padded_count * firsts.dimensions)
+    )
+    for _ in in_batches(add, len(points), size, runner, "angles"):
         pass

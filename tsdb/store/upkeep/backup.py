@@ -3,7 +3,7 @@
 import heapq
 import os
 import secrets
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing
 from typing import Any
 
@@ -16,11 +16,14 @@ from tsdb.store.collection import Collection
 from tsdb.store.store import Store
 from tsdb.store.writing import runs
 
+# Removes from a database, or from its copy, what its models hold of deleted rows.
+Forget = Callable[[apsw.Connection], None]
+
 _PAGES_AT_ONCE = 2048
 _VALUES_PER_REPORT = 256
 
 
-def backup(catalog: Catalog, path: str) -> None:
+def backup(catalog: Catalog, path: str, forget: Forget) -> None:
     """Copy one snapshot to new files. The database gets its name last, so that one with a name is whole."""
     store = catalog.store
     if store.db.txn_state("main") == apsw.SQLITE_TXN_WRITE:
@@ -35,7 +38,7 @@ def backup(catalog: Catalog, path: str) -> None:
         try:
             filesystem.touch(draft, filesystem.access_of(store.path))
             with store.snapshot():
-                _copy_tables(store, draft)
+                _copy_tables(store, draft, forget)
                 if store.exists():
                     store.values.back_up(_live_values(catalog, "backup"), draft, path)
             os.replace(draft, path)
@@ -50,10 +53,13 @@ def backup(catalog: Catalog, path: str) -> None:
         raise OperationalError(f"cannot copy to {path}: disk I/O error") from None
 
 
-def _copy_tables(store: Store, path: str) -> None:
-    with closing(apsw.Connection(path)) as target, target.backup("main", store.db, "main") as copy:
-        while not copy.step(_PAGES_AT_ONCE):
-            store.runner.report("backup", copy.page_count - copy.remaining, copy.page_count)
+def _copy_tables(store: Store, path: str, forget: Forget) -> None:
+    with closing(apsw.Connection(path)) as target:
+        with target.backup("main", store.db, "main") as copy:
+            while not copy.step(_PAGES_AT_ONCE):
+                store.runner.report("backup", copy.page_count - copy.remaining, copy.page_count)
+        target.pragma("secure_delete", True)
+        forget(target)
 
 
 def _live_values(catalog: Catalog, task: str) -> Iterator[tuple[int, Any]]:
@@ -69,7 +75,7 @@ def _live_values(catalog: Catalog, task: str) -> Iterator[tuple[int, Any]]:
             store.runner.report(task, done, total)
 
 
-def optimize(catalog: Catalog) -> None:
+def optimize(catalog: Catalog, forget: Forget) -> None:
     """Repack every collection, and then rewrite both files without their free space."""
     store, db = catalog.store, catalog.db
     if db.readonly("main"):
@@ -81,6 +87,7 @@ def optimize(catalog: Catalog) -> None:
         for collection in catalog.collections():
             catalog.statement(collection, runs.repack, collection)
             _rebuild_tree(collection)
+        forget(db)
         if store.exists():
             store.values.shrink(_live_values(catalog, "optimize"))
         db.execute("VACUUM; PRAGMA main.wal_checkpoint(TRUNCATE)").fetchall()
