@@ -4,8 +4,10 @@ import re
 from contextlib import suppress
 from datetime import UTC, date, datetime, time, timedelta
 from fractions import Fraction
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from tsdb.errors import DataError
 
@@ -36,6 +38,30 @@ def parse_time(value: object, what: str = "time") -> int:
     if not EARLIEST <= microseconds <= LATEST:
         raise DataError(f"{what} is outside the years 1 to 9999: {value!r:.50} (a number is Unix seconds)")
     return microseconds
+
+
+def parse_times(values: Any, what: str) -> NDArray[np.int64]:
+    """`parse_time` of each of a list, an array or a column. Different times may not become one."""
+    if str(getattr(values, "dtype", "")).startswith("datetime64") and hasattr(values, "to_numpy"):
+        values = values.to_numpy(f"datetime64[{getattr(values.dtype, 'unit', 'ns')}]")  # pandas' zones too.
+    array = np.atleast_1d(np.asarray(values, None if hasattr(values, "__array__") else object))
+    if array.ndim > 1:
+        raise DataError(f"{what} must be flat, not of shape {array.shape}")
+    if array.dtype.kind == "M":
+        times = array.astype("datetime64[us]").astype(np.int64)
+    elif array.dtype.kind in "iuf" and (np.abs(array.astype(np.float64)) < 1e12).all():
+        whole = np.floor(array).astype(np.int64)
+        times = whole * MICROSECONDS + np.rint((array - whole) * MICROSECONDS).astype(np.int64)
+    else:
+        times = np.array([parse_time(time, f"{what}[{at}]") for at, time in enumerate(array)], np.int64)
+    for at in np.flatnonzero((times < EARLIEST) | (times > LATEST))[:1]:
+        parse_time(array[at], f"{what}[{at}]")
+    for at in np.flatnonzero(times[1:] == times[:-1])[:100]:
+        if not isinstance(array[at], str) and array[at] != array[at + 1]:
+            raise DataError(
+                f"{what}[{at}] and the next are under a microsecond apart, which no row's step can be"
+            )
+    return times
 
 
 def format_time(microseconds: int) -> str:

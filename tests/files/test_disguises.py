@@ -72,6 +72,7 @@ def test_a_last_number_that_is_cut_short(run, flags, whole, cut):
     run.load(text, f"{flags} --skip-bad-lines")
     assert {np.ravel(values)[-1] for values in series(run)} == {float(whole)}
     run.load(text + "\n", flags)
+    run("sql x.db 'DROP TABLE c'")
     run.load(text.removesuffix(cut) + whole, flags)
 
 

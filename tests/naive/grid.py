@@ -1,31 +1,46 @@
-"""Readings on a regular step, one point at a time."""
+"""What the grid promises, found by trying everything."""
 
-from itertools import groupby, pairwise
-from statistics import fmean
-
-
-def pieces(readings, step, max_gap):
-    """(first time, values) for each gap-free run of (time, value) readings with distinct times."""
-    readings = sorted(readings)
-    runs = [[readings[0]]]
-    for before, after in pairwise(readings):
-        if after[0] - before[0] > max_gap:
-            runs.append([])
-        runs[-1].append(after)
-    return [(run[0][0], _points(run, step)) for run in runs]
+import math
+from itertools import pairwise, product
 
 
-def _points(run, step):
-    anchors = []
-    places = [((time - run[0][0]) / step, value) for time, value in run]
-    for slot, members in groupby(places, lambda reading: int(reading[0] + 0.5)):
-        place, value = map(fmean, zip(*members))
-        anchors.append((slot if abs(place - slot) <= 0.1 else place, value))
-    return [_between(anchors, point) for point in range(slot + 1)]
+def slot_costs(places, slots, taken):
+    """(readings dropped, needless empty points, squared moves) of a choice, or None if it is not allowed."""
+    dropped = needless = moves = 0
+    for at, (place, slot) in enumerate(zip(places, slots)):
+        if slot is None:
+            dropped += 1
+            continue
+        if slot <= taken or abs(slot - place) > 0.999:
+            return None
+        needless += at > 0 and slot - taken > max(1, math.floor(place - places[at - 1] + 0.25))
+        moves, taken = moves + (slot - place) ** 2, slot
+    return dropped, needless, moves
 
 
-def _between(anchors, point):
-    for (x0, y0), (x1, y1) in pairwise(anchors):
-        if x0 <= point <= x1:
-            return y0 + (y1 - y0) * (point - x0) / (x1 - x0)
-    return anchors[0][1] if point <= anchors[0][0] else anchors[-1][1]
+def least_costs(places, taken):
+    choices = product(*([None, math.floor(place), math.floor(place) + 1] for place in places))
+    return min(filter(None, (slot_costs(places, slots, taken) for slots in choices)))
+
+
+def audit(readings, rows):
+    """Check rows of (first time, step, values) against distinct values by their times, in seconds.
+
+    A point is a reading, within a step of its time and in order, or else on the line between two that are.
+    It returns how many readings have no point, and how many points have no reading.
+    """
+    times = {value: time for time, value in readings}
+    found, filled = [], 0
+    for first, step, values in rows:
+        own = [at for at, value in enumerate(values) if value in times]
+        assert own[0] == 0 and own[-1] == len(values) - 1
+        for at in own:
+            assert abs(first + at * step - times[values[at]]) < step
+            found.append(times[values[at]])
+        for low, high in pairwise(own):
+            for at in range(low + 1, high):
+                line = values[low] + (values[high] - values[low]) * (at - low) / (high - low)
+                assert math.isclose(values[at], line, abs_tol=1e-12)
+        filled += len(values) - len(own)
+    assert found == sorted(set(found))
+    return len(times) - len(found), filled

@@ -6,9 +6,11 @@ import re
 from typing import Any, NoReturn
 
 from tsdb import __version__
+from tsdb.clock import MONTH
 from tsdb.store.definition import DTYPES, NORMALIZATIONS
 
 _SECONDS = {"us": 1e-6, "ms": 1e-3, "": 1, "s": 1, "m": 60, "min": 60, "h": 3600, "d": 86400, "w": 604800}
+_SECONDS |= {"mo": MONTH, "y": 12 * MONTH}
 FORMATS = ("table", "csv", "json")
 
 
@@ -72,6 +74,17 @@ def build_parser() -> argparse.ArgumentParser:
             "plant.db power meters.csv --time time --value kw --by meter --max-gap 2h",
             "moves.db gestures recordings.npy --channels 3 --dtype float32",
         )
+    )
+    trim = command(
+        "trim",
+        "transfer",
+        "drop a timed collection's old readings",
+        "DB COLLECTION --before TIME",
+        "plant.db power --before 2024-01-01",
+    )
+    trim.add_argument("collection", metavar="COLLECTION")
+    trim.add_argument(
+        "--before", metavar="TIME", required=True, help="as in 2024-01-01T06:00+01:00; later ones stay"
     )
     _sql_flags(
         command(
@@ -143,7 +156,7 @@ def _load_flags(load: argparse.ArgumentParser) -> None:
         "--step",
         type=_step,
         metavar="SPAN",
-        help="such as 0.5, 10s, 15min, 1h or 1d (default: the usual one)",
+        help="such as 0.5, 10s, 15min, 1h, 1d or 3mo (default: the usual one)",
     )
     flag(
         "--max-gap", type=_span, metavar="SPAN", help="split at longer gaps, fill the rest (default: 5 steps)"
@@ -153,6 +166,19 @@ def _load_flags(load: argparse.ArgumentParser) -> None:
         choices=("error", "mean", "first", "last"),
         default="error",
         help="for a time with differing values",
+    )
+    flag("--timezone", metavar="NAME", help="of times with no offset, such as Europe/Berlin; they become UTC")
+    flag("--skip-repeated-hour", action="store_true", help="leave a gap where two hours cannot be told apart")
+    flag(
+        "--missing",
+        metavar="TEXT",
+        nargs="+",
+        action="extend",
+        default=[],
+        help="more marks of a missing value, such as Bad or -999",
+    )
+    flag(
+        "--where", metavar="SQL", help="only the lines that meet this condition, such as \"quality = 'Good'\""
     )
     flag("--day-first", action="store_const", const=True, help="01/02/2024 is in February")
     flag("--month-first", action="store_const", const=False, dest="day_first", help="it is in January")

@@ -1,5 +1,6 @@
-"""`tsdb load` and `tsdb export`."""
+"""`tsdb load`, `trim` and `tsdb export`."""
 
+import re
 import sys
 from argparse import Namespace
 from dataclasses import fields
@@ -9,6 +10,8 @@ from typing import Any
 from tsdb.cli.database import opened
 from tsdb.cli.output import shown
 from tsdb.cli.terminal import for_csv
+from tsdb.dbapi.bulk import readings
+from tsdb.dbapi.internal import in_session
 from tsdb.errors import ProgrammingError
 from tsdb.store import definition
 
@@ -27,13 +30,21 @@ def load(arguments: Namespace) -> None:
     with opened(arguments.database, create=True) as con:
         files = load(con, arguments.collection, arguments.files, options, settings)
     for file in files:
-        size = " to ".join(f"{length:,}" for length in file.lengths)
-        channels = f" in {file.channels} channels" if file.channels > 1 else ""
-        columns = f", with {', '.join(file.columns)}" if file.columns else ""
-        series = f"{file.count:,} series of {size} points{channels}"
-        print(shown(f"{file.name}: loaded {series} into {arguments.collection}{columns}"))
+        print(shown(file.summary(arguments.collection)))
         for note in file.notes:
             print(" ", shown(note))
+
+
+def trim(arguments: Namespace) -> None:
+    with opened(arguments.database) as con, con:
+        before = (
+            float(arguments.before)
+            if re.fullmatch(r"-?\d{9,}(\.\d+)?", arguments.before)
+            else arguments.before
+        )
+        counts = in_session(con, readings.trim, arguments.collection, before)
+    rows = f"deleting {counts['deleted']:,} rows and cutting {counts['cut']:,}"
+    print(shown(f"{arguments.collection}: dropped {counts['points']:,} points, {rows}"))
 
 
 def export(arguments: Namespace) -> None:

@@ -11,8 +11,11 @@ from tsdb.dbapi.connection import Connection
 from tsdb.dbapi.internal import find_collection, in_session
 from tsdb.errors import DataError, ProgrammingError
 from tsdb.extension.collections.declaration import is_reserved
+from tsdb.extension.session import Session
 from tsdb.files.parsing.cells import folded, plain
-from tsdb.files.source import NewRows
+from tsdb.files.source import NewReadings, NewRows
+from tsdb.readings.adding import Adding
+from tsdb.readings.narrowing import check_narrowing
 from tsdb.store import definition
 from tsdb.store.definition import TIME_COLUMNS
 
@@ -36,10 +39,7 @@ class Destination:
         """Store a batch, and return the names that its columns have in the collection."""
         columns = {name: _texts(cells) for name, cells in batch.columns.items()}
         ids = self._take_ids(columns) if batch.has_ids else None
-        columns = {f"source_{n}" if self._is_taken(n.lower()) else n: cells for n, cells in columns.items()}
-        if self._types is None:
-            self._create(batch, columns)
-        values = dict(self._typed(name, cells) for name, cells in columns.items())
+        values = self._fitted(columns, np.shape(batch.series[0])[1], bool(batch.timing))
         names = list(values)
         if self._timed:
             if not batch.timing:
@@ -48,6 +48,9 @@ class Destination:
                 )
             values |= {"first_time": batch.timing["first_time"], "step": _steps(batch.timing["step"])}
         series = batch.series
+        if self.settings["dtype"] == "float32":
+            for rows in series if isinstance(series, list) else [series]:
+                check_narrowing(rows)
         if batch.continues:
             self._con.append(self._name, self._last_id, series[0])
             series, values = series[1:], {name: cells[1:] for name, cells in values.items()}
@@ -56,6 +59,26 @@ class Destination:
             added = in_session(self._con, methods.insert, self._name, series, ids, "error", values)
             self._last_id = int(added[-1])
         return names
+
+    def add(self, batch: NewReadings) -> tuple[list[str], Adding]:
+        """Merge readings with those stored. It returns the names of the keys' columns, and what was done."""
+        cells = zip(*(part.key for part in batch.parts))
+        columns = {name: _texts(list(own)) for name, own in zip(batch.names, cells)}
+        try:
+            keys = self._fitted(columns, batch.parts[0].values.shape[1], timed=True)
+        except DataError as error:
+            raise batch.explain((), error) from None
+        return list(keys), in_session(self._con, _add, self._name, batch, keys)
+
+    def _fitted(self, columns: dict[str, list[str]], channels: int, timed: bool) -> dict[str, list[Any]]:
+        """A batch's columns as the collection has them, which is first created if need be."""
+        columns = {f"source_{n}" if self._is_taken(n.lower()) else n: cells for n, cells in columns.items()}
+        if self._types is None:
+            settings = {"channels": channels, "timed": timed} | self.settings
+            declared = [definition.Column(name, _type(name, cells)) for name, cells in columns.items()]
+            self._con.execute(definition.to_sql(self._name, declared, settings))
+            self._describe()
+        return dict(self._typed(name, cells) for name, cells in columns.items())
 
     def _is_taken(self, name: str) -> bool:
         return is_reserved(name) or name in (self._name.lower(), *(column.name for column in TIME_COLUMNS))
@@ -71,13 +94,6 @@ class Destination:
                 return None
             raise DataError("the column id must hold distinct integers, as it gives the rows' ids")
         return list(map(int, columns.pop(name)))
-
-    def _create(self, batch: NewRows, columns: dict[str, list[str]]) -> None:
-        shape = np.shape(batch.series[0])
-        settings = {"channels": shape[1], "timed": bool(batch.timing)} | self.settings
-        declared = [definition.Column(name, _type(name, cells)) for name, cells in columns.items()]
-        self._con.execute(definition.to_sql(self._name, declared, settings))
-        self._describe()
 
     def _describe(self) -> None:
         collection = find_collection(self._con, self._name)
@@ -105,6 +121,24 @@ class Destination:
                 "create the collection first, with that column as TEXT"
             )
         return found[0], [cell or None for cell in cells]
+
+
+def _add(session: Session, name: str, batch: NewReadings, keys: dict[str, list[Any]]) -> Adding:
+    collection = session.catalog.collection(name)
+    adding = Adding(collection)
+
+    def write() -> None:
+        for at, part in enumerate(batch.parts):
+            try:
+                adding.add(
+                    {name: cells[at] for name, cells in keys.items()}, part.times, part.values, batch.rule
+                )
+            except DataError as error:
+                raise batch.explain(part.key, error) from None
+        adding.finish()
+
+    session.catalog.statement(collection, write)
+    return adding
 
 
 def _texts(cells: list[str]) -> list[str]:

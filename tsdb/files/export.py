@@ -10,6 +10,7 @@ from typing import Any, TextIO
 import nanoarrow as na
 import numpy as np
 
+from tsdb.clock import Clock
 from tsdb.dbapi.connection import Connection
 from tsdb.dbapi.internal import find_collection, in_collection, runner_of
 from tsdb.errors import DataError, ProgrammingError
@@ -18,7 +19,6 @@ from tsdb.files.parsing.cells import csv_cell
 from tsdb.series import Series
 from tsdb.sqltext import quote_name, quote_text
 from tsdb.store.definition import TIME_COLUMNS
-from tsdb.times import MICROSECONDS, parse_time
 
 SUFFIXES = (".csv", ".tsv", ".parquet", ".npy")
 _SPREADSHEET_COLUMNS = 16_000
@@ -90,11 +90,10 @@ class Export:
         names = [name for name in self._names if name not in timing]
         file.write(_line([*names, "time", *values], delimiter) + "\n")
         for *cells, first_time, step, series in self._rows(names + timing):
-            start = _line(cells, delimiter)
+            start, clock = _line(cells, delimiter), Clock.of(first_time, step)
             for at in range(0, len(series), _LINES_AT_ONCE):
                 part = series[at : at + _LINES_AT_ONCE].reshape(-1, channels)
-                offsets = np.rint(np.arange(at, at + len(part)) * step * MICROSECONDS).astype(np.int64)
-                times = (parse_time(first_time) + offsets).astype("datetime64[us]").tolist()
+                times = clock.moments(np.arange(at, at + len(part))).astype("datetime64[us]").tolist()
                 for time, reading in zip(times, part.tolist()):
                     file.write(delimiter.join([start, str(time), *map(repr, reading)]) + "\n")
 

@@ -22,12 +22,11 @@ from tsdb.files.formats.ucr import read_arff, read_ts
 from tsdb.files.formats.xlsx import from_xlsx
 from tsdb.files.guess.totals import drop_cut_line, drop_totals
 from tsdb.files.report import LoadReport
-from tsdb.files.source import LoadOptions, NewRows, Source
+from tsdb.files.source import UNTIMED, LoadOptions, NewReadings, NewRows, Source
 from tsdb.files.tables.long import read_long
 from tsdb.files.tables.wide import read_wide
 
 _MISREAD_IN_A_PATH = re.compile(r"[\\\udc80-\udcff]")
-_UNTIMED = "stored no times, as the collection is not timed"
 
 
 def load(
@@ -38,11 +37,15 @@ def load(
         raise ProgrammingError("--time needs --value, the column or columns with the readings")
     if options.value and options.keep:
         raise ProgrammingError("a long table keeps its --by columns; --keep is for wide tables")
+    if (options.timezone or options.skip_repeated_hour) and not options.time:
+        raise ProgrammingError("--timezone and --skip-repeated-hour need --time, the column of times")
+    if (options.missing or options.where) and not options.value:
+        raise ProgrammingError("--missing and --where are for long tables, and need --value")
     with con:
         con.execute("BEGIN IMMEDIATE")
         destination = Destination(con, collection, settings)
         fixed: dict[str, Any] = {
-            name: destination.settings.get(name) for name in ("channels", "length", "dtype")
+            name: destination.settings.get(name) for name in ("channels", "length", "dtype", "timed")
         }
         options = replace(options, **fixed)
         return [_load_file(con, destination, name, options) for name in files]
@@ -56,6 +59,10 @@ def _load_file(con: Connection, destination: Destination, name: str, options: Lo
     ):
         try:
             for batch in _batches(source):
+                if isinstance(batch, NewReadings):
+                    report.columns, adding = destination.add(batch)
+                    report.merge(batch, adding)
+                    continue
                 try:
                     report.columns = destination.write(batch)
                 except (DataError, IntegrityError) as error:
@@ -63,17 +70,17 @@ def _load_file(con: Connection, destination: Destination, name: str, options: Lo
                     cause = "it repeats an id or a unique value: " * isinstance(error, IntegrityError)
                     raise source.error(f"{cause}{error}{after}") from None
                 report.add(batch)
-                if batch.timing and not destination.settings["timed"] and _UNTIMED not in source.notes:
-                    source.notes.append(_UNTIMED)
+                if batch.timing and not destination.settings["timed"] and UNTIMED not in source.notes:
+                    source.notes.append(UNTIMED)
         except duckdb.Error as error:
             raise source.error(str(error).splitlines()[0]) from None
     report.finish(source)
-    if not report.count:
+    if not (report.count or report.readings):
         raise DataError("; ".join([f"{name}: it has no usable data", *report.notes]))
     return report
 
 
-def _batches(source: Source) -> Iterator[NewRows]:
+def _batches(source: Source) -> Iterator[NewReadings | NewRows]:
     suffix = source.path.suffix.lower()
     if suffix in (".xls", ".ods", ".zip", ".npz", ".json"):
         raise source.error(f"{suffix} files are not read; use CSV, xlsx, Parquet or .npy")
@@ -97,7 +104,7 @@ def _batches(source: Source) -> Iterator[NewRows]:
     return _table(TextTable(source))
 
 
-def _table(table: TextTable | ParquetTable) -> Iterator[NewRows]:
+def _table(table: TextTable | ParquetTable) -> Iterator[NewReadings | NewRows]:
     drop_cut_line(table)
     drop_totals(table)
     return read_long(table) if table.source.options.value else read_wide(table)

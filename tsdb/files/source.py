@@ -1,20 +1,28 @@
 """What every reader is given, and what it gives back."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import wait
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import chain, islice
 from pathlib import Path
-from typing import Any, TextIO
+from typing import Any, NamedTuple, TextIO
 
 import duckdb
 
+from tsdb.clock import Times
 from tsdb.errors import DataError
 from tsdb.files.duck import arrow_batches, open_duckdb
+from tsdb.readings.grid import Rule
 from tsdb.runner import Runner
+from tsdb.series import Series
+
+Key = tuple[str, ...]  # The cells that name a sensor.
+Explain = Callable[[Key, DataError], DataError]
+
+UNTIMED = "stored no times, as the collection is not timed"
 
 _LINES_NAMED = 3
 _POLL_SECONDS = 0.05
@@ -30,6 +38,10 @@ class LoadOptions:
     step: float | None = None
     max_gap: float | None = None
     repeats: str = "error"
+    timezone: str | None = None
+    skip_repeated_hour: bool = False
+    missing: tuple[str, ...] = ()
+    where: str | None = None
     day_first: bool | None = None
     time_format: str | None = None
     label: str | bool | None = None
@@ -46,6 +58,7 @@ class LoadOptions:
     channels: int | None = None
     length: int | None = None
     dtype: str | None = None
+    timed: bool | None = None
 
 
 @dataclass
@@ -57,6 +70,22 @@ class NewRows:
     timing: dict[str, list[Any]] = field(default_factory=dict)  # first_time and step, for timed rows.
     continues: bool = False  # The first series extends the last one of the batch before.
     has_ids: bool = False  # A column called id may give the ids of the rows.
+
+
+class SensorReadings(NamedTuple):
+    key: Key
+    times: Times
+    values: Series  # (len(times), channels)
+
+
+@dataclass
+class NewReadings:
+    """A batch of readings, each part with rising times, to be merged with those that are stored."""
+
+    parts: list[SensorReadings]
+    names: list[str]  # Of the columns that hold the keys.
+    rule: Rule
+    explain: Explain
 
 
 class Source:

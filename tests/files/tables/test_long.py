@@ -58,8 +58,8 @@ def test_a_workbook_names_its_other_sheets_and_may_have_short_rows(run):
 def test_parquet_reads_the_same(run):
     run.load(CLEAN, FLAGS)
     duckdb.execute("COPY (FROM 'data.csv') TO 'data.parquet'")
-    run(f"load x.db c data.parquet {FLAGS}")
-    assert run.rows(SELECT) == ROWS * 2
+    assert "nothing is new" in run(f"load x.db c data.parquet {FLAGS}")
+    assert run.rows(SELECT) == ROWS
 
 
 @pytest.mark.parametrize(
@@ -217,10 +217,7 @@ def test_a_workbook_may_part_dates_from_clocks_and_mix_numbers_with_text(run):
     book.save("book.xlsx")
     for time in "day clock", "both":
         run(f"load x.db c book.xlsx --time {time} --value v --decimal ,")
-    assert (
-        run.rows("SELECT first_time, step, series FROM c")
-        == [("2024-01-02 00:00:00", 3600, [1.234, 2.5])] * 2
-    )
+    assert run.rows("SELECT first_time, step, series FROM c") == [("2024-01-02 00:00:00", 3600, [1.234, 2.5])]
 
 
 @pytest.mark.parametrize(

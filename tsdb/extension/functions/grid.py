@@ -9,7 +9,8 @@ import numpy as np
 from tsdb.checks import real
 from tsdb.errors import DataError, ProgrammingError
 from tsdb.extension.session import Session
-from tsdb.grid import Grid, on_grid
+from tsdb.readings.grid import Rule, on_grid
+from tsdb.readings.repeats import in_order, without_repeats
 from tsdb.series import MAX_MAGNITUDE, as_series, encode
 from tsdb.times import parse_time
 
@@ -31,10 +32,9 @@ class _Readings:
         if (step, max_gap) != self._spacing:
             if self._spacing is not None:
                 raise ProgrammingError("ts_grid needs the same step and max_gap for every row of a group")
-            self._grid = Grid(
-                real(step, "ts_grid's step, in seconds,", 1e-6, 1e12),
-                None if max_gap is None else real(max_gap, "ts_grid's max_gap, in seconds,"),
-            )
+            seconds = real(step, "ts_grid's step, in seconds,", 1e-6, 1e12)
+            gap = None if max_gap is None else real(max_gap, "ts_grid's max_gap, in seconds,")
+            self._rule = Rule(seconds, gap)
             self._spacing = step, max_gap
         if value is not None:
             self._add(time, value)
@@ -58,6 +58,7 @@ class _Readings:
         times = np.frombuffer(self._times, np.int64)
         values = np.frombuffer(self._values).reshape(len(times), -1)
         try:
-            return encode(as_series(on_grid(times, values, self._grid).values))
+            _, points, _ = on_grid(*without_repeats(*in_order(times, values), "error"), self._rule)
+            return encode(as_series(points))
         except DataError as error:
             raise DataError(f"ts_grid: {error}") from None

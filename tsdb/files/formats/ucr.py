@@ -9,8 +9,9 @@ from tsdb.errors import DataError
 from tsdb.files.parsing.numbers import is_missing, is_number
 from tsdb.files.parsing.records import Record, batches, converted
 from tsdb.files.source import NewRows, Source
-from tsdb.grid import Grid, on_grid, usual_step
-from tsdb.times import format_time, parse_time
+from tsdb.readings.grid import Rule, on_grid
+from tsdb.readings.repeats import in_order, without_repeats
+from tsdb.times import parse_time
 
 Lines = Iterator[tuple[int, str]]
 
@@ -100,16 +101,15 @@ def _stamped(source: Source, lines: Lines, labelled: bool) -> Iterator[NewRows]:
             known = ~np.isnan(values).any(axis=1)
             if not known.any():
                 raise DataError("it has no values")
-            step = options.step or usual_step(np.sort(stamps)) or 1.0
-            grid = Grid(step, options.max_gap, options.repeats)
-            piece = on_grid(stamps[known], values[known], grid)
+            readings = without_repeats(*in_order(stamps[known], values[known]), options.repeats)
+            clock, points, counts = on_grid(*readings, Rule(options.step, options.max_gap))
         except (DataError, ValueError) as error:
             source.reject(number, str(error))
             continue
-        source.counts.update(grid.counts, missing=int((~known).sum()))
-        batch.series.append(piece.values)
-        batch.timing["first_time"].append(format_time(piece.first_time))
-        batch.timing["step"].append(step)
+        source.counts.update(counts, missing=int((~known).sum()), repeats=int(known.sum()) - len(readings[0]))
+        batch.series.append(points)
+        batch.timing["first_time"].append(clock.text(0))
+        batch.timing["step"].append(clock.step)
         if labelled:
             batch.columns["label"].append(label)
     if batch.series:

@@ -72,8 +72,9 @@ def number_sql(source: Source, cell: str, decimal: str) -> str:
     grouped = f"regexp_full_match({tidy}, {quote_text(_GROUPED.pattern)})"
     if not source.options.decimal:  # Only the user's word makes 1,234 a thousand and more.
         grouped += f" AND NOT regexp_full_match({tidy}, {quote_text(_AMBIGUOUS.pattern)})"
+    missing = [*_MISSING, *(word.strip().lower() for word in source.options.missing)]
     return f"""coalesce(try_cast({text} AS DOUBLE), CASE
-        WHEN lower(trim(coalesce({cell}, ''))) IN ({", ".join(map(quote_text, _MISSING))}) THEN 'nan'::DOUBLE
+        WHEN lower(trim(coalesce({cell}, ''))) IN ({", ".join(map(quote_text, missing))}) THEN 'nan'::DOUBLE
         WHEN {grouped} THEN try_cast(regexp_replace({tidy}, {quote_text(_SEPARATOR)}, '', 'g') AS DOUBLE)
         ELSE try_cast({tidy} AS DOUBLE) END, 'infinity')"""
 

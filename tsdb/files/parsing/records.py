@@ -10,9 +10,11 @@ from typing import Any, NamedTuple
 import duckdb
 import numpy as np
 
+from tsdb.errors import DataError
 from tsdb.files.duck import file_sql
 from tsdb.files.parsing.numbers import not_a_number, number_sql
 from tsdb.files.source import NewRows, Source
+from tsdb.readings.narrowing import check_narrowing
 from tsdb.series import MAX_MAGNITUDE, Series, unpadded
 from tsdb.store.writing.runs import settled_size
 
@@ -82,6 +84,8 @@ def batches(source: Source, chunks: Iterable[Chunk], names: Sequence[str]) -> It
         values, own, kept = _cleaned(source, chunk, channels)
         if size + len(values) > len(held):
             held = np.concatenate([held[:size], np.empty(len(values), held.dtype)])
+        if dtype == np.float32 and own:
+            _check_narrowing(source, values.reshape(-1, channels), own)
         held[size : size + len(values)] = values
         size += len(values)
         lengths += own
@@ -91,6 +95,19 @@ def batches(source: Source, chunks: Iterable[Chunk], names: Sequence[str]) -> It
             lengths, cells, size = [], [], 0
     if cells:
         yield _batch(held[:size].reshape(-1, channels), lengths, cells, names)
+
+
+def _check_narrowing(source: Source, steps: Series, lengths: list[int]) -> None:
+    even = min(lengths) == max(lengths)
+    try:
+        for rows in (
+            [steps.reshape(len(lengths), -1, steps.shape[1])]
+            if even
+            else np.split(steps, np.cumsum(lengths[:-1]))
+        ):
+            check_narrowing(rows)
+    except DataError as error:
+        raise source.error(str(error)) from None
 
 
 def filled(source: Source, series: Series) -> Series:

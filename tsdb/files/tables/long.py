@@ -1,39 +1,45 @@
 """Long tables: one reading in each row. DuckDB reads and sorts them, spilling to disk if need be."""
 
-from collections.abc import Iterator, Sequence
-from itertools import islice, pairwise
+import re
+import shlex
+from collections.abc import Hashable, Iterator, Sequence
+from functools import cached_property
+from itertools import groupby, islice, pairwise
 from typing import Any
 
 import numpy as np
 
+from tsdb.clock import DAY, Times
+from tsdb.errors import DataError
 from tsdb.files.duck import numbers_of, texts_of
 from tsdb.files.formats.text import TextTable
 from tsdb.files.guess.dates import EARLIEST, comes_round, time_sql
 from tsdb.files.guess.header import find_header
 from tsdb.files.parsing.cells import plain
-from tsdb.files.parsing.numbers import not_a_number
+from tsdb.files.parsing.numbers import is_number, not_a_number, to_float
 from tsdb.files.parsing.table import FileRow, Table
-from tsdb.files.source import NewRows
-from tsdb.files.tables.recordings import Readings, recordings
-from tsdb.grid import ConflictingReadings
-from tsdb.series import MAX_MAGNITUDE
+from tsdb.files.source import Key, NewReadings, NewRows, SensorReadings
+from tsdb.files.tables import remedies
+from tsdb.files.tables.local_times import ClockChange, LocalTimes
+from tsdb.files.tables.recordings import recordings
+from tsdb.files.tables.where import where_sql
+from tsdb.readings import zones
+from tsdb.readings.grid import Readings, joined
+from tsdb.series import MAX_MAGNITUDE, Series
 from tsdb.sqltext import quote_text
 from tsdb.times import LATEST, MICROSECONDS
 
 _NO_TIME = EARLIEST - 1
+_PART_VALUES = 1 << 21
+_OFFSET = r"(?i)(z|utc|gmt|:\d\d([.,]\d+)? ?[-+]\d\d(:?\d\d)?)$"
 
 
-def read_long(file: Table) -> Iterator[NewRows]:
-    source, table = file.source, _LongTable(file)
-    try:
-        yield from recordings(source, table.readings(), table.key_names, timed=bool(source.options.time))
-    except ConflictingReadings as conflict:
-        rows = table.find_readings(table.current_key, conflict.time, 2)
-        hint = "" if table.keys else ", or --by if the file has several series"
-        raise source.error(
-            f"{conflict}, first at {source.place(rows[0].line)}; pass --repeats mean, first or last{hint}",
-            rows[-1].line,
-        ) from None
+def read_long(file: Table) -> Iterator[NewReadings | NewRows]:
+    table, timed = _LongTable(file), bool(file.source.options.time)
+    step = None if timed else 1.0
+    yield from recordings(
+        file.source, table.readings(), table.key_names, timed=timed, step=step, explain=table.explain
+    )
 
 
 class _LongTable:
@@ -49,38 +55,58 @@ class _LongTable:
         )
         self.key_names = [names[at] or f"column_{at + 1}" for at in key_columns]
         self.width, self.skip = len(names), header.ordinal if header else body[0].ordinal - 1
-        self.current_key: tuple[str, ...] = ()
+        self.names = names
+        self._spellings: dict[Key, Key] = {}  # As the file has each key that `plain` changes.
 
         self.keys = [f"nfc_normalize(trim(coalesce(c{at}, '')))" for at in key_columns]
         decimal = self.table.decimal_mark(body, self.value_columns)
         self.values = [table.number(at, decimal) for at in self.value_columns]
+        self._markers = [to_float(text) for text in options.missing if is_number(text)]
         used = self.time_columns + self.value_columns if self.time_columns else range(self.width)
         self.is_filled = f"coalesce({' OR '.join(map(table.is_filled, used))}, false)"
+        self._is_local = False
         parts = [f"trim(c{at})" for at in self.time_columns]
         self.time_text = parts[0] if len(parts) == 1 else f"concat_ws(' ', {', '.join(parts)})"
         if not parts:
             self.time = "0"
             if not self.keys:  # A reading's place is its time, so an empty row may stand for one.
                 self._settle_blanks()
-        elif len(parts) == 1 and (stored := table.instant(self.time_columns[0])):
-            self.time = stored
         else:
             head = [(row.line, self._time_cell(row)) for row in body]
             head = [(line, cell) for line, cell in head if cell.strip()] or head
-            self.time = time_sql(source, self.time_text, head, self._first_time)
-            if comes_round(source, head):
-                self._require_order()
+            remedies.refuse_finer_times(source, head)
+            stored = len(parts) == 1 and table.instant(self.time_columns[0])
+            self.time = stored or time_sql(source, self.time_text, head, self._first_time)
+            self._settle_zone([cell for _, cell in head], is_text=not stored)
+        if options.where:
+            times = dict.fromkeys(self.time_columns, self.time) if len(parts) == 1 else {}
+            self.is_filled += f" AND {where_sql(table, names, body, decimal, times)}"
+        if parts and not stored and comes_round(source, head):
+            self._require_order()
 
-    def readings(self) -> Iterator[Readings]:
-        """The usable readings, sorted by key and time."""
+    def readings(self) -> Iterator[SensorReadings]:
+        """The usable readings, sorted by key and time, in large parts."""
+        local = LocalTimes(self.source, self._around_change)
+        for (sensor, cells), pieces in groupby(self._pieces(), lambda piece: piece[0]):
+            if (key := tuple(map(plain, cells))) != cells:
+                self._spellings[key] = cells
+            for times, values in _parts(readings for _, readings in pieces):
+                try:
+                    yield SensorReadings(
+                        key, *(local.settle(sensor, times, values) if self._is_local else (times, values))
+                    )
+                except ClockChange as change:
+                    raise self._error(change, self._lines(key, [change.time])[:1], key) from None
+
+    def _pieces(self) -> Iterator[tuple[tuple[int, Key], Readings]]:
+        """Each sensor's share of each of DuckDB's batches, after the hash of its key and the key."""
         source, count = self.source, len(self.keys)
         total, done = self.table.count(), 0
-        previous = None
         for batch in source.stream("sorting", self._sorted()):
             children = list(batch.children)
             groups, times = numbers_of(children[0], np.uint64), numbers_of(children[1], np.int64)
             values = np.stack([numbers_of(child, np.float64) for child in children[2 + count :]], axis=1)
-            usable = self._usable(times, values)
+            usable = self._usable(times, self._unmarked(values))
             edges = [0, *(np.flatnonzero(groups[1:] != groups[:-1]) + 1).tolist(), len(times)]
             keys = [texts_of(child, edges[:-1]) for child in children[2 : 2 + count]]
             for at, (start, stop) in enumerate(pairwise(edges)):
@@ -88,22 +114,98 @@ class _LongTable:
                     slice(start, stop) if usable is None else start + np.flatnonzero(usable[start:stop])
                 )
                 if len(times[rows]):
-                    key = tuple(column[at] for column in keys)
-                    if previous not in (None, key):
-                        yield None  # Lets the last key's readings be settled while it is still current.
-                    self.current_key = previous = key
-                    yield tuple(map(plain, key)), times[rows], values[rows]
+                    yield (
+                        (int(groups[start]), tuple(column[at] for column in keys)),
+                        (times[rows], values[rows]),
+                    )
             done += len(times)
             source.progress(done, total)
         self.table.report_rejects(self.width)
         if source.counts["unusable"]:
             self._reject_first_unusable()
-        if previous is not None:
-            yield None
 
-    def find_readings(self, key: Sequence[str], time: int, limit: int) -> list[FileRow]:
-        keys = "".join(f" AND {sql} = {quote_text(text)}" for sql, text in zip(self.keys, key))
-        return self._find(f"{self.time} = {time}{keys}", limit)
+    def explain(self, key: Key, error: DataError) -> DataError:
+        """An error about a sensor's readings, with their lines and what can be done."""
+        rows = []
+        if (time := getattr(error, "time", None)) is not None:
+            zone = self._is_local and self.source.options.timezone
+            near = (time - zones.HOUR, time + zones.HOUR)  # In a repeated hour, either offset may be meant.
+            rows = self._lines(key, [time + zones.offset_at(zone, at) for at in near] if zone else [time])
+        unused = set(range(self.width)) - {*self.time_columns, *self.value_columns}
+        others = {at: self.names[at] or str(at + 1) for at in sorted(unused)}
+        cells = [(row.line, self._time_cell(row)) for row in rows]
+        return self._error(remedies.with_remedy(self.source, error, rows, cells, others), rows, key)
+
+    def _error(self, error: DataError, rows: Sequence[FileRow], key: Key) -> DataError:
+        whose = "".join(f"{name} {cell!r:.40}: " for name, cell in zip(self.key_names, key) if not rows)
+        return self.source.error(f"{whose}{error}", rows[-1].line if rows else None)
+
+    def _lines(self, key: Key, times: Sequence[int]) -> list[FileRow]:
+        """The first two of a sensor with any of these times."""
+        cells = self._spellings.get(key, key)
+        keys = "".join(f" AND {sql} = {quote_text(text)}" for sql, text in zip(self.keys, cells))
+        return self._find(f"{self.time} IN ({', '.join(map(str, times))}){keys}", 2)
+
+    def _settle_zone(self, cells: list[str], is_text: bool) -> None:
+        """Times are local unless the first have an offset or count from 1970."""
+        source, form = self.source, self.source.options.time_format
+        counts = form in ("s", "ms", "us", "ns") or (not form and 2 * sum(map(is_number, cells)) > len(cells))
+        self._is_local = not counts and not all(re.search(_OFFSET, cell) for cell in cells)
+        if not source.options.timezone:
+            return
+        zones.check_zone(source.options.timezone)
+        if not self._is_local:
+            source.notes.append("left the times as they are, since they need no --timezone")
+        elif is_text:  # One with an offset among them must not be moved again, so it is a bad line.
+            plain_length = min(map(len, cells)) - (len(self.time_columns) - 1)
+            has_offset = f"regexp_matches({self.time_text}, {quote_text(_OFFSET)})"
+            is_longer = " + ".join(f"strlen(c{at})" for at in self.time_columns) + f" > {plain_length}"
+            self.time = (
+                f"CASE WHEN CASE WHEN {is_longer} THEN {has_offset} END THEN NULL ELSE {self.time} END"
+            )
+
+    def _around_change(self, sensor: Hashable, change: zones.Change) -> Readings:
+        rows, times, values = self._near_changes
+        own = rows[sensor]
+        own = own[(times[own] >= change.start - zones.NEAR) & (times[own] <= change.stop + zones.NEAR)]
+        return times[own], values[own]
+
+    @cached_property
+    def _near_changes(self) -> tuple[dict[Hashable, Any], Times, Series]:
+        """The readings near any repeated hour in the file's order, and which are each sensor's.
+
+        This reads the file again, as numbering its lines for the sort would keep that to one thread.
+        """
+        zone = self.source.options.timezone
+        assert zone
+        hours = {
+            hour
+            for change in zones.changes(zone, EARLIEST, LATEST - DAY)
+            if change.goes_back
+            for hour in range(
+                (change.start - zones.NEAR) // zones.HOUR, (change.stop + zones.NEAR) // zones.HOUR + 1
+            )
+        }
+        # The list is a constant, so that the filter is no join, which could change the order.
+        is_near = f"list_contains({sorted({hour // 24 for hour in hours})}, floor(t / {DAY})::BIGINT)"
+        is_near = (
+            f"CASE WHEN {is_near} THEN list_contains({sorted(hours)}, floor(t / {zones.HOUR})::BIGINT) END"
+        )
+        cells = ", ".join([f"hash({', '.join(self.keys) or 0})", "t", *self.values])
+        sql = f"SELECT {cells} FROM (SELECT *, {self.time} AS t FROM {self._rows()}) WHERE {is_near}"
+        with self.source.duck.cursor() as cursor:
+            groups, times, *channels = cursor.execute(sql).fetchnumpy().values()
+        values = self._unmarked(np.stack(channels, axis=1))
+        order = np.flatnonzero((np.abs(values) <= MAX_MAGNITUDE).all(axis=1))
+        order = order[np.argsort(groups[order], kind="stable")]
+        sensors, starts = np.unique(groups[order], return_index=True)
+        return dict(zip(sensors.tolist(), np.split(order, starts[1:]))), times, values
+
+    def _unmarked(self, values: Series) -> Series:
+        """With NaN for the numbers that --missing names."""
+        for marker in self._markers:
+            values[values == marker] = np.nan
+        return values
 
     def _find(self, condition: str, limit: int) -> list[FileRow]:
         return self.table.find(self.skip, self.width, f"{self.is_filled} AND {condition}", limit)
@@ -134,7 +236,7 @@ class _LongTable:
             f"SELECT key, arg_min(t, n) FILTER (step < 0) FROM ({steps}) GROUP BY key "
             "HAVING min(step) < 0 AND (max(step) > 0 OR count_if(step < 0) = 1) ORDER BY min(n) LIMIT 1"
         ):
-            (row,) = self.find_readings(key, time, 1)
+            (row,) = self._lines(tuple(key), [time])[:1]
             raise self.source.error(
                 f"the times go back after {self._time_cell(row)!r}, as at midnight, and no full date orders "
                 "them; give one with --time DATE CLOCK, or leave out --time to keep the file's order",
@@ -185,7 +287,11 @@ class _LongTable:
             problem = f"{cell!r:.40} is not a time, or not written like the others"
             self.source.reject(row.line, problem if cell.strip() else "it has no time")
         else:
-            self.source.reject(row.line, *not_a_number(row.cells[self.value_columns[failed.index(True) - 1]]))
+            cell = row.cells[self.value_columns[failed.index(True) - 1]]
+            problem, remedy = not_a_number(cell)
+            if not re.search(r"\d", cell):
+                remedy = f"pass --missing={shlex.quote(cell[:40])} if it marks a missing reading"
+            self.source.reject(row.line, problem, remedy)
         self.source.counts["bad"] += self.source.counts["unusable"] - 1
 
     def _first_time(self, condition: str) -> str | None:
@@ -194,3 +300,20 @@ class _LongTable:
 
     def _time_cell(self, row: FileRow) -> str:
         return " ".join(row.cells[at] for at in self.time_columns if at < len(row.cells))
+
+
+def _parts(pieces: Iterator[Readings]) -> Iterator[Readings]:
+    """Pieces joined into large parts. No time is in two, and where it can be, the cut is at noon."""
+    held: list[Readings] = []
+    size = 0
+    for piece in pieces:
+        held.append(piece)
+        size += piece[1].size
+        if size >= _PART_VALUES:
+            times, values = joined(held)
+            noon = (times[-1] - DAY // 2) // DAY * DAY + DAY // 2  # No clocks change near it.
+            cut = int(times.searchsorted(noon if noon > times[len(times) // 2] else times[-1]))
+            if cut:
+                yield times[:cut], values[:cut]
+            held, size = [(times[cut:], values[cut:])], 0
+    yield joined(held)
