@@ -4,9 +4,11 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 import tsdb
 from tests.naive import dtw as naive
+from tests.naive import windows as naive_windows
 from tests.search.data import last_search
 from tests.search.differential import FIND, check_every_form, every_window
-from tsdb.search import greedy, subsequences
+from tsdb.kernels.normalize import normalized
+from tsdb.search import greedy, guessing, subsequences
 
 
 def windows_of(series, size):
@@ -133,3 +135,116 @@ def test_matches_settle_across_many_small_stretches(con, rng, monkeypatch, shape
         assert shape == "down" or max(ranked) < 150
         io = last_search(con)
         assert io["series_read"] + io["pruned_paa"] >= io["candidates"]
+
+
+@pytest.mark.parametrize("guess", [0.5, 2.0, 3.0])
+def test_a_guess_that_is_too_low_loses_nothing(con, monkeypatch, guess):
+    """The windows at 0 and 6 would both be within 2, but that at 3 displaces them."""
+    monkeypatch.setattr(guessing.Guesser, "__iter__", lambda _: iter([guess]))
+    con.execute("CREATE VIRTUAL TABLE t USING tsdb(band=0)")
+    con.insert("t", [[2, 50, -50, 0, 50, -49, 0, 50, -50, 2, *[900] * 10, 3, 50, -50, 0]])
+    assert con.execute("SELECT distance, start FROM dtw_find('[0,50,-50,0]', 2)").fetchall() == [
+        (1, 3),
+        (3, 20),
+    ]
+
+
+@pytest.mark.parametrize("mode", ["none", "zscore", "shared"])
+@pytest.mark.parametrize("cycles", [1.5, 9])
+def test_rare_events_at_the_very_end_are_measured_first(con, rng, monkeypatch, mode, cycles):
+    """Or most windows would be warped before any was known to be a good match. They come back to back."""
+    monkeypatch.setattr(guessing, "_PILOT_FROM", 1 << 16)
+    series, times = rng.normal(size=(120_000, 2)).cumsum(axis=0), np.linspace(0, 2 * np.pi * cycles, 128)
+    query = np.c_[np.sin(times), np.cos(times)] * np.hanning(128)[:, None] * 5 + series[-1]
+    starts = [119_600, 119_730, 119_861]
+    for start in starts:
+        series[start : start + 128] = query + rng.normal(scale=0.1, size=query.shape)
+    con.execute(f"CREATE VIRTUAL TABLE t USING tsdb(channels=2, normalize={mode})")
+    con.insert("t", [series])
+    found = con.execute(FIND, [query, 3, "10%", None, 0]).fetchall()
+    assert last_search(con)["dtw_computed"] < 3000
+    assert found == con.execute(FIND, [query, None, "10%", found[-1][0], 0]).fetchall()
+    assert np.abs(np.sort([start for *_, start in found]) - starts).max() < 12
+
+
+def test_short_rows_far_apart_in_level_are_bounded_as_one_row_is(con, rng, monkeypatch):
+    monkeypatch.setattr(subsequences, "_LOT_VALUES", 7001)
+    rows = rng.normal(size=(600, 40)).cumsum(axis=1) + rng.normal(scale=1e4, size=(600, 1))
+    rows[[5, 300, 599]] = rows[17]  # Ties, which pages do not keep in the order of their ids.
+    con.execute("CREATE VIRTUAL TABLE t USING tsdb(normalize=zscore)")
+    con.insert("t", rows)
+    con.execute("INSERT INTO t(t) VALUES ('optimize')")
+    query = rows[17, 9:33] + rng.normal(scale=0.1, size=24)
+    windows = normalized(sliding_window_view(rows, 24, axis=1).reshape(-1, 24, 1))
+    distances = naive.dtw_many(normalized(query[:, None]), windows, 2).tolist()
+    expected = naive.greedy([(d, at // 17 + 1, at % 17) for at, d in enumerate(distances)], 24, k=9)
+    for k in 9, 2:
+        assert con.execute(FIND, [query, k, 2, None, 0]).fetchall() == expected[:k]
+    assert last_search(con)["series_read"] < len(distances) / 10
+
+
+@pytest.mark.parametrize("overlap", [0, 0.3, 1])
+def test_matches_of_many_lengths_settle_across_reels(con, rng, monkeypatch, overlap):
+    monkeypatch.setattr(subsequences, "_LOT_VALUES", 23)
+    rows = {1: rng.integers(3, size=150).astype(float), 2: rng.normal(size=60)}
+    con.execute("CREATE VIRTUAL TABLE t USING tsdb()")
+    con.insert("t", list(rows.values()))
+    query = [0.0, 1, 2, 2, 1, 0, 1]
+    windows = [window for window in naive_windows.windows(rows, query, 1, "none", stretch=2) if window[0] < 2]
+    sql = """SELECT distance, id, start, stop FROM dtw_find(?, ?, 't', 1)
+             WHERE max_distance = ? AND overlap = ? AND stretch = 2"""
+    for k in None, 5:
+        found = con.execute(sql, [query, k, max(windows)[0], overlap]).fetchall()
+        assert found == naive_windows.greedy(windows, overlap, k)
+
+
+@pytest.mark.parametrize("duration", [0.5, 0.8, 1.5, 2])
+def test_an_event_at_another_speed_is_found_first(con, rng, duration):
+    series, length = rng.normal(scale=0.1, size=6000).cumsum(), round(120 * duration)
+    query = np.sin(np.linspace(1, 4, 120) ** 2)
+    series = np.insert(series, 4000, series[4000] + naive_windows.resample(query[:, None], length)[:, 0])
+    con.execute("CREATE VIRTUAL TABLE t USING tsdb(normalize=zscore, band='5%')")
+    con.insert("t", [series])
+    start, stop = con.execute("SELECT start, stop FROM dtw_find(?, 1) WHERE stretch = 2", [query]).fetchone()
+    assert abs(start - 4000) + abs(stop - 4000 - length) <= length / 10
+
+
+def test_a_window_exactly_at_a_limit_counts(con):
+    con.execute("CREATE VIRTUAL TABLE t USING tsdb(normalize=zscore, band=0)")
+    query = np.array([0.0, 1, 3, 1, -5]) + 1e9
+    con.insert("t", [query, query + 1, 2 * query - 1e9, (query + 1e9) / 2, query - 2, np.full(5, 1e9)])
+    sql = "SELECT id FROM dtw_find(?, 9) WHERE max_scale = ? AND max_shift = ? ORDER BY id"
+    for values, scale, shift, expected in [
+        (query, 1, 0, [1]), (query, 1, 1, [1, 2]), (query, 2, 0, [1, 3, 4]), (query, 1.99, None, [1, 2, 5]),
+        (query, None, 0.5, [1, 3, 4, 6]), (np.zeros(5), 1e6, None, [6]),
+    ]:  # fmt: skip
+        assert [row for (row,) in con.execute(sql, [values, scale, shift])] == expected
+
+
+def test_only_the_part_between_since_and_until_is_read(con, rng):
+    con.execute("CREATE VIRTUAL TABLE t USING tsdb(timed=true, band=2)")
+    series = rng.normal(size=200_000)
+    con.insert("t", [series], first_time=["2024-01-01"], step=[0.5])
+    sql = "SELECT start, start_time FROM dtw_find(?, 1) WHERE since = ? AND until = ?"
+    query, since = series[172_800:172_820], "2024-01-02"
+    assert con.execute(sql, [query, since, "2024-01-02 00:00:10"]).fetchall() == [
+        (172_800, f"{since} 00:00:00")
+    ]
+    assert (last_search(con)["candidates"], last_search(con)["bytes_read"] <= 20 * 8) == (1, True)
+    assert con.execute(sql, [query, since, "2024-01-02 00:00:09.5"]).fetchall() == []
+
+
+@pytest.mark.parametrize(
+    "argument",
+    ["stretch = 0.5", "stretch = 11", "stretch = 'x'", "max_scale = 0.9", "max_shift = -1", "until = 1.5"],
+)
+def test_a_bad_argument_is_named(con, argument):
+    con.execute("CREATE VIRTUAL TABLE t USING tsdb()")
+    with pytest.raises(tsdb.ProgrammingError, match=f"^{argument.split()[0]} must be"):
+        con.execute(f"SELECT * FROM dtw_find('[1,2]', 1) WHERE {argument}")
+
+
+def test_too_many_values_over_all_the_lengths_are_refused(con):
+    con.execute("CREATE VIRTUAL TABLE t USING tsdb()")
+    with pytest.raises(tsdb.DataError, match=r"15 lengths have .* past the limit"):
+        con.execute("SELECT * FROM dtw_find(?, 1) WHERE stretch = 2", [np.zeros(200_000)])

@@ -3,7 +3,7 @@
 import functools
 import math
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -89,7 +89,8 @@ class Crew:
         self._runner, settings = collection.store.runner, collection.settings
         self._brake, self._tasks = Brake(self._runner), Tasks()
         self._values = sum(query.size for query in pattern.queries)
-        lengths, count = pattern.lengths, self._threads_for(windows)
+        self.lengths = lengths = pattern.lengths
+        count = self._threads_for(windows)
         self._all_hands = hands = [hand for hand in _idle.pop(collection, []) if hand.lengths == lengths]
         hands += [_Hand(lengths, settings.channels, settings.mode) for _ in range(count - len(hands))]
         self._hands = hands[:count]
@@ -124,32 +125,43 @@ class Crew:
             for scanner in hand.scanners:
                 scanner.refiner.best = best
 
-    def cover(self, tape: Tape, windows: int) -> None:
-        """Make the tasks a tape's first so many windows."""
+    def cover(self, tape: Tape, windows: int, step: int = 1) -> None:
+        """Make the tasks a tape's first so many windows, or every `step`-th part of them."""
         hand = self._hands[0]
         size = min(windows // (_LEAST_TASKS * len(self._hands) * hand.block) * hand.block, hand.most_windows)
         edges = np.arange(0, windows + (size := size or hand.block), size)
         edges[-1] = windows
-        self.assign(tape, edges[:-1], edges[1:])
+        self.assign(tape, edges[:-1:step].copy(), edges[1::step].copy())
 
     def assign(self, tape: Tape, firsts: Ids, stops: Ids) -> None:
         """Make the tasks these ranges of a tape's windows, none longer than a block."""
         self._tasks.point(tape=tape, firsts=firsts, stops=stops, count=len(firsts), taken=0)
         self._busy = self._hands[: min(len(firsts), self._threads_for(int((stops - firsts).sum())))]
 
-    def sweep(self, meanwhile: Callable[[], object] = bool) -> tuple[NDArray[Any], int | None]:
-        """Do tasks until there are none, or many finds. This thread first does `meanwhile`.
+    def sweeps(self, meanwhile: Callable[[], object] = bool) -> Iterator[tuple[NDArray[Any], int | None]]:
+        """Do the tasks, pausing whenever there are many finds. This thread first does `meanwhile`.
 
-        Returns the finds, and the position on the tape from which tasks are left, if any are.
+        Gives the finds, and the position on the tape from which tasks are left, if any are.
         """
         tasks = self._tasks
-        self._run([functools.partial(sweep, hand.sweeper.address) for hand in self._busy], meanwhile)
-        found = joined([hand.take_finds() for hand in self._hands])
-        return found, int(tasks.firsts[tasks.taken]) if tasks.taken < tasks.count else None
+        while tasks.taken < tasks.count:
+            self._run([functools.partial(sweep, hand.sweeper.address) for hand in self._busy], meanwhile)
+            found = joined([hand.take_finds() for hand in self._hands])
+            yield found, int(tasks.firsts[tasks.taken]) if tasks.taken < tasks.count else None
+
+    def points_refined(self) -> int:
+        """Those of the windows admitted so far, and again of those warped."""
+        return sum(
+            scanner.size * (scanner.refiner.counters.series_read + scanner.refiner.counters.dtw_computed)
+            for hand in self._hands
+            for scanner in hand.scanners
+        )
 
     def scout(self, count: int, meanwhile: Callable[[], object]) -> tuple[Ids, int]:
         """The tasks' `count` likeliest windows by each of two scores, and how rough their places are."""
-        spacing = max(self._pattern.lengths[0] // 2, 1)  # So those that are kept do not overlap.
+        spacing = max(
+            self.lengths[0] // 4, 1
+        )  # Those kept are twice this apart, as roughly placed events may be.
         rankings = warped, unwarped = [new_collector(count, math.inf, spacing) for _ in range(2)]
         for hand in self._busy:
             hand.scout.point(warped=warped, unwarped=unwarped)
@@ -169,5 +181,5 @@ class Crew:
         self._brake.release()
         if len(jobs) > 1:
             run_together(self._runner, self._brake, [own, *jobs[1:]])
-        elif jobs:
+        else:
             own()

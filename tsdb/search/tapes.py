@@ -55,6 +55,11 @@ class Reels:
             self._next = first + self._each
             yield self._reel(first)
 
+    def first(self) -> Reel:
+        """That one alone, with nothing to read ahead."""
+        self._next = self.points
+        return self._reel(0)
+
     def read_ahead(self) -> None:
         """Make the next reel now, as while other threads are busy with this one."""
         if self._next < self.points:

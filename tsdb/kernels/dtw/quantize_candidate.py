@@ -6,7 +6,7 @@ import numpy as np
 
 from tsdb.kernels.codec import FLOAT32, FLOAT64, Codec, decode, is_plain, restore
 from tsdb.kernels.compiler.jit import routine
-from tsdb.kernels.compiler.memory import Doubles, Shorts, address, offset, pointer
+from tsdb.kernels.compiler.memory import Doubles, Shorts, Singles, address, local, offset, pointer
 from tsdb.kernels.compiler.vectors import (
     Vector,
     convert,
@@ -22,6 +22,8 @@ from tsdb.kernels.compiler.vectors import (
 from tsdb.kernels.dtw.probe import STEP, Probe, with_margin
 from tsdb.kernels.dtw.quantize_query import Quantizer, levels_of
 from tsdb.kernels.normalize import NONE
+
+_ONE_FRAME = 3 * (1 + STEP)  # That of one channel.
 
 
 @routine(forceinline=True)
@@ -122,3 +124,17 @@ def quantize_candidate(
         keogh = _convert(quantizer, probe.channels, doubles, quantizer.frame, count, levels)
     radius = with_margin(probe, threshold) * quantizer.scale
     return keogh <= radius * radius
+
+
+@routine(forceinline=True)
+def quantize_points(
+    quantizer: Quantizer, probe: Probe, points: Singles, gain: float, shift: float, threshold: float,
+    levels: Shorts,
+) -> bool:  # fmt: skip
+    """The same for one channel of the query's size, which float32 points * gain + shift normalises."""
+    frame, scale = local(_ONE_FRAME, np.float32), np.float32(quantizer.scale)
+    store(frame, 0, splat(np.float32(0), STEP))
+    store(frame, 1 + STEP, splat(gain * scale, STEP))
+    store(frame, 2 * (1 + STEP), splat(shift * scale, STEP))
+    radius = with_margin(probe, threshold) * quantizer.scale
+    return _convert(quantizer, 1, points, frame, probe.size, levels) <= radius * radius

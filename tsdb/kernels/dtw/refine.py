@@ -17,7 +17,10 @@ from tsdb.kernels.compiler.memory import (
     Bytes,
     Doubles,
     Ints,
+    Shorts,
+    Singles,
     Struct,
+    address,
     address_of,
     bit_count,
     lowest_bit,
@@ -31,7 +34,7 @@ from tsdb.kernels.dtw.collector import Collector, offer
 from tsdb.kernels.dtw.dtw16 import LaneGroup, bound_lanes, new_group, slot_items, warp_lanes
 from tsdb.kernels.dtw.exact import exact_dtw, scratch_size
 from tsdb.kernels.dtw.probe import STRIP, Probe, new_probe
-from tsdb.kernels.dtw.quantize_candidate import quantize_candidate
+from tsdb.kernels.dtw.quantize_candidate import quantize_candidate, quantize_points
 from tsdb.kernels.dtw.quantize_query import ENDLESS, LANES, Quantizer, focus, lane_limit, new_quantizer
 from tsdb.kernels.normalize import normalize_in_place
 
@@ -151,20 +154,59 @@ def threshold_of(refiner: Refiner) -> float:
 @routine(apart=True)
 def admit(refiner: Refiner, values: int, length: int, moments: Doubles, row: int, start: int) -> None:
     """Take a candidate whose raw values are at an address. They must stay there until `finish`."""
-    probe, quantizer, threshold = refiner.probe, refiner.quantizer, threshold_of(refiner)
+    probe, threshold = refiner.probe, _begin(refiner, length)
+    if threshold < ENDLESS and not quantize_candidate(
+        refiner.quantizer, probe, values, refiner.codec, length * probe.channels, moments, threshold,
+        _free_levels(refiner),
+    ):  # fmt: skip
+        refiner.counters.pruned_keogh += 1
+    else:
+        _enqueue(refiner, values, length, row, start, threshold)
+
+
+@routine(forceinline=True)
+def admit_points(
+    refiner: Refiner, values: int, points: Singles, gain: float, shift: float, row: int, start: int
+) -> None:
+    """`admit` at half the cost, for a candidate that is points * gain + shift when normalised.
+
+    It has one channel and the query's size, at least STEP. The probe's margin must cover its rounding.
+    """
+    probe, threshold = refiner.probe, _begin(refiner, refiner.probe.size)
+    if threshold < ENDLESS and not quantize_points(
+        refiner.quantizer, probe, points, gain, shift, threshold, _free_levels(refiner)
+    ):
+        refiner.counters.pruned_keogh += 1
+    else:
+        _enqueue(refiner, values, probe.size, row, start, threshold)
+
+
+@routine(forceinline=True)
+def _begin(refiner: Refiner, length: int) -> float:
+    """Count a candidate, and return the threshold, for which the quantizer is then set."""
+    probe = refiner.probe
+    refiner.counters.series_read += 1
+    spend(refiner.poller, length * probe.channels)
+    threshold = threshold_of(refiner)
     if threshold < minimum(probe.focused * _REFOCUS, ENDLESS):
         finish(refiner)  # Those that wait are on the old scale.
         threshold, refiner.admitted, refiner.next_flush = threshold_of(refiner), 0, _FIRST_FLUSH
-        focus(quantizer, probe, threshold)
-    channels, slot = probe.channels, refiner.free[refiner.free_count - 1]
-    levels, ticket = pointer(slot, np.uint16), _ticket_at(slot - _TICKET_BYTES)
-    refiner.counters.series_read += 1
-    spend(refiner.poller, length * channels)
-    if threshold < ENDLESS and not quantize_candidate(
-        quantizer, probe, values, refiner.codec, length * channels, moments, threshold, levels
-    ):
-        refiner.counters.pruned_keogh += 1
-        return
+        focus(refiner.quantizer, probe, threshold)
+    return threshold
+
+
+@routine(forceinline=True)
+def _free_levels(refiner: Refiner) -> Shorts:
+    return pointer(refiner.free[refiner.free_count - 1], np.uint16)
+
+
+@routine(forceinline=True)
+def _enqueue(refiner: Refiner, values: int, length: int, row: int, start: int, threshold: float) -> None:
+    """Have the candidate whose levels are in the next free slot wait for the first stage."""
+    probe, quantizer, channels = refiner.probe, refiner.quantizer, refiner.probe.channels
+    levels = _free_levels(refiner)
+    slot = address(levels)
+    ticket = _ticket_at(slot - _TICKET_BYTES)
     ticket.codec = refiner.codec
     ticket.values, ticket.length, ticket.row, ticket.start = values, length, row, start
     if probe.rigid or threshold >= ENDLESS:  # The stages could rule out nothing more.

@@ -20,7 +20,15 @@ from tsdb.kernels.compiler.memory import (
 )
 from tsdb.kernels.compiler.vectors import maximum, minimum
 from tsdb.kernels.dtw.probe import STEP, aim, set_query
-from tsdb.kernels.dtw.refine import Refiner, admit, exact_distance, new_refiner, report, threshold_of
+from tsdb.kernels.dtw.refine import (
+    Refiner,
+    admit,
+    admit_points,
+    exact_distance,
+    new_refiner,
+    report,
+    threshold_of,
+)
 from tsdb.kernels.normalize import NONE, measure
 from tsdb.kernels.windows.gate import Gate, lets_in
 from tsdb.kernels.windows.sieve import (
@@ -146,6 +154,7 @@ def _admit_tile(
 ) -> int:  # fmt: skip
     """The latest flat window ended at the position `flat_stop`. Returns the same for the next tile."""
     refiner, moments, size, channels = scanner.refiner, scanner.moments, scanner.size, survey.channels
+    has_points = ~doubtful if survey.mode != NONE and channels == 1 and size >= STEP else 0
     while wanted:
         lane = lowest_bit(wanted)
         wanted &= wanted - 1
@@ -160,6 +169,11 @@ def _admit_tile(
         if _is_flat(window, maximum(flat_stop - position, 1), size, channels):
             flat_stop = position + size
             _report_flat(scanner, window, row, row_start)
+            continue
+        if has_points >> lane & 1:
+            item = plane * survey.pitch + start + lane
+            points, gain, shift = offset(survey.points, item), survey.gains[item], survey.shifts[item]
+            admit_points(refiner, address(window), points, gain, shift, row, row_start)
             continue
         if survey.mode != NONE and doubtful >> lane & 1:
             measure(window, size, channels, survey.mode, moments)

@@ -54,7 +54,7 @@ _RUN = 1024  # Points that are summed together, within the first cache.
 _PAIR = 2 * STEP
 _UNWARPED_SHARE = 0.01  # Of the second score in the first, to break its ties.
 _DETAIL_SHARE = 0.25  # In the first score: warping changes the detail, but not by much.
-_FLAT = 1e-10  # A variance under this share of the mean square may be nothing but rounding.
+_FLAT = 1e-14  # A sum of squared deviations under this share of the running sum may be mere rounding.
 
 
 @struct
@@ -84,7 +84,7 @@ _scout_at = struct_at(Scout)
 def new_scout(sweeper: Sweeper, shortest: int, points: int) -> Scout:
     """For tasks of up to so many points."""
     channels, lengths = sweeper.survey.channels, sweeper.lengths
-    bits = 4 if shortest >= 512 else min(3, max(shortest // 8, 1).bit_length() - 1)
+    bits = 4 if shortest >= 256 else min(3, max(shortest // 8, 1).bit_length() - 1)
     pitch = ((points + _RUN) >> bits) + 4 * STEP
     scout = Scout(sweeper=sweeper, group_bits=bits, pitch=pitch)
     scout.allocate(

@@ -102,7 +102,7 @@ def aim_sieve(sieve: Sieve, survey: Survey) -> None:
     rounding = root * (probe.reach if probe.mode == NONE else 1.0) * ROUNDOFF / TRUST
     sieve.margin = 4 * rounding  # For all three, and the product.
     if probe.mode != NONE:
-        probe.absolute_margin += 3 * rounding  # The refiner's mean comes from a mean, a shift and a point.
+        probe.absolute_margin += 6 * rounding  # The refiner also scales the gain and the shift.
 
 
 @routine(forceinline=True)
