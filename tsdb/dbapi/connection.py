@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from tsdb import errors
 from tsdb.checks import choice
-from tsdb.dbapi.bulk import methods
+from tsdb.dbapi.bulk import methods, readings
 from tsdb.dbapi.conversion import from_sql, to_sql
 from tsdb.dbapi.cursor import Cursor, Parameters, RowFactory
 from tsdb.dbapi.guard import Guard, Result
@@ -183,6 +183,19 @@ class Connection:
     def append(self, collection: str, id: int, values: ArrayLike) -> None:
         """Extend a row's series."""
         self._guard.call(self._write, methods.append, collection, id, values)
+
+    def add_readings(
+        self, collection: str, times: ArrayLike, values: ArrayLike, **key: Any
+    ) -> dict[str, int]:
+        """Merge readings with those of the sensor that the columns in `key` name, and count what was done.
+
+        `step` and `max_gap`, in seconds, are as for `tsdb load`.
+        """
+        return self._guard.call(self._write, readings.add_readings, collection, times, values, key)
+
+    def trim(self, collection: str, before: Any) -> dict[str, int]:
+        """Drop the readings before a time. It counts those `points`, and the rows `deleted` and `cut`."""
+        return self._guard.call(self._write, readings.trim, collection, before)
 
     def knn(
         self, collection: str, queries: Any, k: int, band: int | str | None = None

@@ -138,3 +138,22 @@ def test_bad_arguments(one, call, error, message):
 
 def test_agg_of_no_rows_is_null(one):
     assert one("ts_agg(1) WHERE 0") is None
+
+
+@pytest.mark.parametrize(
+    ("values", "channel", "expected"),
+    [
+        ([[1, 10], [3, 30]], 1, (20, 10, 10, 30)),
+        ([[1, 3], [1, 3]], None, (2, 1, 1, 3)),
+        ([0.1] * 3, 0, (0.1, 0, 0.1, 0.1)),
+        ([1e9 + 1, 1e9 + 3], None, (1e9 + 2, 1, 1e9 + 1, 1e9 + 3)),
+        ([-1e-200, 1e-200], None, (0, 1e-200, -1e-200, 1e-200)),
+        (np.float32([2**24, 1]), None, (2**23 + 0.5, 2**23 - 0.5, 1, 2**24)),
+        (None, 0, (None,) * 4),
+    ],
+)
+def test_a_series_mean_deviation_and_extremes(con, values, channel, expected):
+    sql = "SELECT ts_mean(?1, ?2), ts_std(?1, ?2), ts_min(?1, ?2), ts_max(?1, ?2)"
+    assert con.execute(sql, [values, channel]).fetchone() == expected
+    with pytest.raises(tsdb.DataError, match="no channel 1"):
+        con.execute("SELECT ts_max('[1]', 1)")

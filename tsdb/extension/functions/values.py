@@ -2,7 +2,8 @@
 
 import json
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any
 
 import apsw
@@ -32,6 +33,8 @@ def register(session: Session) -> None:
     session.create_function("ts_resample", _resample, 2)
     session.create_function("ts_paa", _paa, 2)
     session.create_function("ts_sparkline", _sparkline, 1, 2)
+    for name, measure in _MEASURES.items():
+        session.create_function(name, partial(_measured, name, measure), 1, 2)
     create_table_function(session.db, "ts_each", "position, channel, value", _each, "position, channel")
     create_table_function(session.db, "ts_windows", "start, stop, excerpt", _windows, "start")
     aggregate: Any = _Aggregate
@@ -90,10 +93,40 @@ def _slice(s: Any, start: Any, stop: Any) -> bytes | None:
 def _channel(s: Any, channel: Any) -> bytes | None:
     if s is None or channel is None:
         return None
-    series = as_series(s)
-    if whole(channel, "ts_channel's channel") >= series.shape[1]:
+    return encode(_one_channel("ts_channel", as_series(s), channel))
+
+
+def _one_channel(function: str, series: Series, channel: Any) -> Series:
+    if whole(channel, f"{function}'s channel") >= series.shape[1]:
         raise DataError(f"the series has no channel {channel}: it has {series.shape[1]}, counted from 0")
-    return encode(series[:, channel])
+    return series[:, channel]
+
+
+def _measured(name: str, measure: Callable[[Series], Any], s: Any, channel: Any = None) -> float | None:
+    if s is None:
+        return None
+    series = as_series(s)
+    return float(measure(series.ravel() if channel is None else _one_channel(name, series, channel)))
+
+
+def _mean(values: Series) -> Any:
+    """Taken from the first value, so that a flat series has just that."""
+    return float(values[0]) + np.subtract(values, values[0], dtype=np.float64).mean()
+
+
+def _deviation(values: Series) -> Any:
+    """Scaled, so that no square overflows or vanishes."""
+    offsets = np.subtract(values, values[0], dtype=np.float64)
+    scale = np.abs(offsets).max()
+    return scale and scale * (offsets / scale).std()
+
+
+_MEASURES: dict[str, Callable[[Series], Any]] = {
+    "ts_mean": _mean,
+    "ts_std": _deviation,
+    "ts_min": np.min,
+    "ts_max": np.max,
+}
 
 
 def _znorm(s: Any, mode: Any = None) -> bytes | None:
