@@ -22,6 +22,7 @@ class Session:
         self.store = Store(db, self.runner)
         self.catalog = Catalog(self.store)
         self.searches = SearchLog()
+        self.cursors: set[Any] = set()  # Those that are open on collections.
         # While an INSERT ... RETURNING runs: (table, "id" or "rowid") for each that it returns.
         self.returned_keys: frozenset[tuple[str, str]] = frozenset()
 

@@ -8,6 +8,7 @@ import pytest
 
 import tsdb
 from tests.naive import shapes as naive
+from tsdb.extension.models.fitted import Fitted
 
 
 @pytest.fixture
@@ -68,6 +69,54 @@ def test_lookups_by_id_agree_with_a_scan(con, series, create):
     con.execute("DELETE FROM t WHERE id = 1")
     assert rows(con, join, many) == everything[1:] * 5
     assert rows(con, "SELECT * FROM m ORDER BY id DESC") == everything[:0:-1]
+
+
+@pytest.mark.parametrize(
+    "condition", ["> 40", "BETWEEN 2.5 AND '9'", "< 'x'", "> NULL", "IN (3, 4, 5, 99, 30)"]
+)
+def test_ranges_of_ids_agree_with_a_scan(con, create, condition, monkeypatch):
+    create()
+    everything = rows(con)
+    monkeypatch.setattr("tsdb.extension.models.cursor._FIRST_IDS", 2)
+    expected = [
+        everything[id - 1] for (id,) in con.execute(f"SELECT id FROM t WHERE id {condition} ORDER BY id")
+    ]
+    assert rows(con, f"SELECT * FROM m WHERE id {condition} ORDER BY id") == expected
+    assert rows(con, f"SELECT * FROM m WHERE id {condition} ORDER BY id DESC") == expected[::-1]
+
+
+def test_a_statement_that_adds_rows_does_not_read_them(con, create, monkeypatch):
+    con.execute("DELETE FROM t WHERE id BETWEEN 10 AND 40")
+    create()
+    monkeypatch.setattr("tsdb.extension.models.cursor._FIRST_IDS", 2)
+    copy = "INSERT INTO t(id, series) SELECT id + 9, (SELECT series FROM t WHERE id = 1) FROM m"
+    assert con.execute(copy).rowcount == 14
+
+
+def test_only_what_is_asked_for_is_computed_and_in_batches(con, rng, monkeypatch):
+    con.execute("CREATE VIRTUAL TABLE t USING tsdb(patient INTEGER INDEXED, ward INTEGER)")
+    con.insert("t", rng.normal(size=(5000, 8)), patient=np.arange(5000) % 50, ward=np.arange(5000) % 25)
+    con.execute("CREATE VIRTUAL TABLE m USING kshape(t, k=3, max_iter=1, where='patient = 7')")
+    clusters, batches, apply = dict(con.execute("SELECT id, cluster FROM m")), [], Fitted._apply
+    monkeypatch.setattr(Fitted, "_apply", lambda *call: batches.append(len(call[1][0])) or apply(*call))
+
+    for sql, most_rows, most_batches in [
+        ("SELECT cluster, centroid FROM kshape_centroids('m')", 0, 0),
+        ("SELECT count(*), max(id) FROM m", 0, 0),
+        ("SELECT id, cluster FROM m LIMIT 3 OFFSET 4000", 16, 1),
+        ("SELECT id, cluster FROM m ORDER BY id DESC LIMIT 3", 16, 1),
+        ("SELECT id, cluster FROM m WHERE id BETWEEN 101 AND 200", 100, 3),
+        ("SELECT id, cluster FROM m JOIN t USING (id) WHERE patient = 7", 100, 4),
+        ("SELECT id, cluster FROM t JOIN m USING (id) WHERE ward = 3", 200, 5),
+        ("SELECT id, cluster FROM m JOIN t USING (id) ORDER BY id LIMIT 5", 16, 1),
+        ("SELECT id, (SELECT cluster FROM m WHERE m.id = t.id) FROM t WHERE patient = 9", 100, 4),
+        ("SELECT id, cluster FROM m JOIN t USING (id)", 5000, 12),
+        ("SELECT size FROM kshape_centroids('m')", 5000, 2),
+    ]:
+        batches.clear()
+        found = con.execute(sql).fetchall()
+        assert found and sum(batches) <= most_rows and len(batches) <= most_batches, sql
+        assert not sql.startswith("SELECT id") or all(clusters[id] == cluster for id, cluster in found)
 
 
 def test_create_rename_and_drop_are_transactional(con, create):

@@ -43,6 +43,7 @@ class CollectionCursor:
         self._columns = columns
         self._rows: list[Fetched] = []
         self._at = 0
+        session.cursors.add(self)
 
     def Filter(self, _: int, text: str, values: tuple[Any, ...]) -> None:
         plan, collection = decode(text), self._collection
@@ -109,8 +110,15 @@ class CollectionCursor:
         return apsw.no_change
 
     def Close(self) -> None:
+        self._session.cursors.discard(self)
         self._rows, self._blobs = [], {}
         vars(self).pop("_fetch", None)
+
+    def ids_after(self, collection: int, row: int, count: int) -> list[int]:
+        """Some of the rows that it will give next, if it is on this row of the collection with this key."""
+        if self._collection.key != collection or self.Eof() or self.Rowid() != row:
+            return []
+        return [fetched[_ID_AT] for fetched in self._rows[self._at + 1 : self._at + 1 + count]]
 
     def _read_blobs(self) -> bytes:
         """This row's series, and those of the next few if the statement has been reading each."""

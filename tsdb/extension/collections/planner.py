@@ -12,7 +12,7 @@ import apsw
 from tsdb.errors import ProgrammingError
 from tsdb.extension.collections.columns import BAND, DISTANCE, FIRST_OWN, ID, SERIES, TableColumns
 
-_COMPARISONS = {
+COMPARISONS = {
     apsw.SQLITE_INDEX_CONSTRAINT_EQ: "=",
     apsw.SQLITE_INDEX_CONSTRAINT_GT: ">",
     apsw.SQLITE_INDEX_CONSTRAINT_GE: ">=",
@@ -20,7 +20,7 @@ _COMPARISONS = {
     apsw.SQLITE_INDEX_CONSTRAINT_LE: "<=",
 }
 _PAGING = {apsw.SQLITE_INDEX_CONSTRAINT_LIMIT: "limit", apsw.SQLITE_INDEX_CONSTRAINT_OFFSET: "offset"}
-_NOMINAL_ROWS = 1e6
+NOMINAL_ROWS = 1e6
 _SEARCH_COST = 1e9  # The same under any filter, so that a join runs the search outermost, and once.
 
 
@@ -72,7 +72,7 @@ def choose(columns: TableColumns, info: apsw.IndexInfo) -> bool:
     if "query" in roles:
         info.orderByConsumed = order == [(columns.distance, False), (ID, False)][: len(order)]
         # Any row may be wanted. Told so, SQLite indexes the other side of a join rather than rescan it.
-        info.estimatedCost, info.estimatedRows = _SEARCH_COST, int(_NOMINAL_ROWS)
+        info.estimatedCost, info.estimatedRows = _SEARCH_COST, int(NOMINAL_ROWS)
     else:
         if roles & {"band", "radius"}:
             problem = needs_match(BAND if "band" in roles else DISTANCE)
@@ -81,7 +81,7 @@ def choose(columns: TableColumns, info: apsw.IndexInfo) -> bool:
         rows = _estimate_rows(terms)
         info.estimatedRows = int(rows)
         indexed = any(term.indexed for term in terms)
-        info.estimatedCost = 1e30 if problem else rows + 10 if indexed else _NOMINAL_ROWS
+        info.estimatedCost = 1e30 if problem else rows + 10 if indexed else NOMINAL_ROWS
     # colUsed has one bit for all columns from the 64th on.
     used = [column for column in columns.own_numbers if min(column, 63) in info.colUsed]
     info.idxStr = json.dumps(CursorPlan(tuple(terms), descending, tuple(used), problem))
@@ -104,7 +104,7 @@ def _term(columns: TableColumns, info: apsw.IndexInfo, number: int) -> Term | No
     operator = info.get_aConstraint_op(number)
     if operator in _PAGING:
         return Term(_PAGING[operator])
-    column, comparison = max(info.get_aConstraint_iColumn(number), ID), _COMPARISONS.get(operator, "")
+    column, comparison = max(info.get_aConstraint_iColumn(number), ID), COMPARISONS.get(operator, "")
     if column == SERIES:
         return Term("query") if operator == apsw.SQLITE_INDEX_CONSTRAINT_MATCH else None
     if column == columns.band:
@@ -121,9 +121,9 @@ def _term(columns: TableColumns, info: apsw.IndexInfo, number: int) -> Term | No
 
 
 def _estimate_rows(terms: list[Term]) -> float:
-    rows = _NOMINAL_ROWS
+    rows = NOMINAL_ROWS
     for term in terms:
         if term.role == "filter":
             exact = term.comparison == "="
-            rows /= _NOMINAL_ROWS if exact and term.column == ID else 1e4 if exact and term.indexed else 4
+            rows /= NOMINAL_ROWS if exact and term.column == ID else 1e4 if exact and term.indexed else 4
     return max(rows, 1)

@@ -1,5 +1,7 @@
 """The SQL functions that use a fitted model."""
 
+import functools
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -14,7 +16,7 @@ from tsdb.extension.session import Session
 from tsdb.extension.shape_rows import batches, counted
 from tsdb.extension.table_function import SqlRow, create_table_function
 from tsdb.mining.kinds import GRAIL, KINDS, Clustering, ModelKind
-from tsdb.mining.population import Least, hashed, joined
+from tsdb.mining.population import Ids, Least, hashed, joined
 from tsdb.series import encode, unpadded
 from tsdb.sqltext import quote_name
 from tsdb.store.collection import Collection
@@ -38,6 +40,17 @@ def register(session: Session) -> None:
     create_table_function(db, "grail_project", "id, x, y", grail.project, "id")
 
 
+class _CentroidRow:
+    """cluster, size, centroid. Sizes take every row through the model, so they wait until one is read."""
+
+    def __init__(self, cluster: int, sizes: Callable[[], Ids], centroid: bytes) -> None:
+        self._cluster, self._sizes, self._centroid = cluster, sizes, centroid
+
+    def __getitem__(self, column: int) -> Any:
+        cells = self._cluster, None, self._centroid
+        return self._sizes().item(self._cluster) if cells[column] is None else cells[column]
+
+
 class _ClusterFunctions:
     def __init__(self, open_models: OpenModels, kind: ModelKind) -> None:
         self._open_models, self._session, self._kind = open_models, open_models.session, kind
@@ -58,14 +71,13 @@ class _ClusterFunctions:
         clusters, *_ = self._session.runner.call(fitted.model.apply, fitted.prepared(series))
         return clusters.item()
 
-    def centroids(self, model: Any) -> list[SqlRow]:
+    def centroids(self, model: Any) -> list[Any]:
         fitted: Fitted[Clustering] = self._open_models.get(model, self._kind)
-        sizes = np.zeros(len(fitted.model.centroids), np.int64)
-        for _, clusters, *_ in fitted.runs():
-            sizes += np.bincount(clusters, minlength=len(sizes))
-        return list(
-            zip(range(len(sizes)), sizes.tolist(), (encode(unpadded(row)) for row in fitted.model.centroids))
-        )
+        sizes = functools.cache(fitted.sizes)
+        return [
+            _CentroidRow(cluster, sizes, encode(unpadded(centroid)))
+            for cluster, centroid in enumerate(fitted.model.centroids)
+        ]
 
     def silhouette(self, model: Any, sample: Any = None) -> float | None:
         from tsdb.mining.silhouette import silhouette

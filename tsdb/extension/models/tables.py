@@ -2,7 +2,6 @@
 
 import inspect
 import re
-from collections.abc import Iterator
 from typing import Any
 
 import apsw
@@ -11,18 +10,17 @@ import numpy as np
 from tsdb.errors import NotSupportedError, OperationalError, ProgrammingError
 from tsdb.extension.arguments import NAME, split_options, unquote
 from tsdb.extension.collections.declaration import check_table_name
+from tsdb.extension.models.cursor import ModelCursor, choose
 from tsdb.extension.models.fitted import Fitted
 from tsdb.extension.models.fitting import fit, save
 from tsdb.extension.models.open_models import OpenModels
 from tsdb.extension.models.selection import matching
 from tsdb.extension.session import Session
-from tsdb.extension.table_function import SqlRow
 from tsdb.mining.kinds import KINDS, Fit, ModelKind, kind_of
 from tsdb.sqltext import quote_name
 from tsdb.store import models
 from tsdb.store.definition import literal
 
-_SCAN, _BY_ID = range(2)
 _INHERITED = "band", "normalize"  # Options that default to the collection's.
 
 
@@ -106,20 +104,10 @@ class _Table:
         return self._open_models.get(self._name, self._kind)
 
     def BestIndexObject(self, plan: apsw.IndexInfo) -> bool:
-        # Scanning is priced low, so that a join reads the model once and looks the other table up.
-        plan.idxNum, plan.estimatedCost, plan.estimatedRows = _SCAN, 10_000.0, 10_000
-        for term in range(plan.nConstraint):
-            on_id = plan.get_aConstraint_iColumn(term) <= 0 and plan.get_aConstraint_usable(term)
-            if on_id and plan.get_aConstraint_op(term) == apsw.SQLITE_INDEX_CONSTRAINT_EQ:
-                plan.set_aConstraintUsage_argvIndex(term, 1)
-                plan.idxNum, plan.estimatedCost, plan.estimatedRows = _BY_ID, 100.0, 1
-                return True
-        plan.orderByConsumed = plan.nOrderBy == 1 and plan.get_aOrderBy_iColumn(0) <= 0
-        plan.orderByConsumed = plan.orderByConsumed and not plan.get_aOrderBy_desc(0)
-        return True
+        return choose(plan)
 
-    def Open(self) -> "_Cursor":
-        return _Cursor(self)
+    def Open(self) -> ModelCursor:
+        return ModelCursor(self.fitted)
 
     def UpdateInsertRow(self, _: int | None, values: tuple[Any, ...]) -> int:
         unset = (None,) * (1 + len(self._kind.columns))
@@ -147,38 +135,3 @@ class _Table:
 
     def Disconnect(self) -> None:
         pass
-
-
-class _Cursor:
-    def __init__(self, table: _Table) -> None:
-        self._table = table
-        self._fitted: Fitted[Any] | None = None
-        self._rows: Iterator[SqlRow] = iter(())
-        self._row: Any = None
-
-    def Filter(self, plan: int, _: str | None, values: tuple[Any, ...]) -> None:
-        fitted = self._fitted = self._fitted or self._table.fitted()
-        if plan == _SCAN:
-            self._rows = fitted.rows()
-        elif isinstance(row_id := values[0], int):
-            self._rows = fitted.row(row_id)
-        else:  # SQLite tests the constraint again, so its nearest integer will do.
-            self._rows = fitted.row(
-                self._table.db.execute("SELECT ifnull(CAST(? + 0 AS INTEGER), 0)", values).get
-            )
-        self.Next()
-
-    def Next(self) -> None:
-        self._row = next(self._rows, None)
-
-    def Eof(self) -> bool:
-        return self._row is None
-
-    def Column(self, column: int) -> Any:
-        return self._row[max(column, 0)] if column < len(self._row) else None
-
-    def Rowid(self) -> int:
-        return self._row[0]
-
-    def Close(self) -> None:
-        self._rows = iter(())
