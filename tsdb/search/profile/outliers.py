@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tsdb.kernels.pages.format import PAGE_ROWS
-from tsdb.kernels.profile.rows import neighbor_bounds
+from tsdb.kernels.profile.rows import Block
 from tsdb.search.index_cache import IndexCache
 from tsdb.search.io_log import LogEntry
 from tsdb.search.nearest import Search
@@ -24,7 +24,9 @@ from tsdb.search.threads import Brake
 from tsdb.store.collection import Collection, Ids
 from tsdb.store.spans import Spans
 
-_LOT_VALUES = 1 << 19  # Read at once.
+_LOT_VALUES = 1 << 20  # Read at once.
+# The rows whose first bounds are in this top share try more others, from more pages.
+_SECOND_SHARE, _SECOND_TRIES, _WIDE_REACH = 1 / 8, 11, 16 * PAGE_ROWS
 _LEAST_SEARCHES = 32  # In a batch.
 _HEADROOM = 0.9  # A search may end at this share of the level that the bounds have come down to.
 
@@ -43,7 +45,15 @@ class Outliers:
         """The ids and scores of the first `k` of the wanted rows."""
         bounds = np.full(len(wanted), math.inf)
         if k < wanted.sum():
-            self._bound_by_pages(bounds, lambda share: report(share / 2))
+            self._lower(bounds, wanted, PAGE_ROWS, self.neighbors, lambda share: report(share / 3))
+            high = wanted & (bounds >= np.quantile(bounds[wanted], 1 - _SECOND_SHARE, method="lower"))
+            self._lower(
+                bounds,
+                high,
+                _WIDE_REACH,
+                self.neighbors + _SECOND_TRIES,
+                lambda share: report((1 + share) / 3),
+            )
         unsettled, best = np.flatnonzero(wanted), np.empty(0, np.int64)
         total, least, batch = len(unsettled), 0.0, _LEAST_SEARCHES
         while len(unsettled):
@@ -61,7 +71,7 @@ class Outliers:
                 least = bounds[best[-1]]
             unsettled = unsettled[(bounds[unsettled] >= least) & ~np.isin(unsettled, settled)]
             batch += batch // 4
-            report(1 - len(unsettled) / total / 2)
+            report(1 - len(unsettled) / total / 3)
         best = self._ranked(best, bounds)
         return self.rows.ids[best], bounds[best]
 
@@ -86,33 +96,37 @@ class Outliers:
                 self.log.absorb(entry)
         return scores
 
-    def _bound_by_pages(self, bounds: NDArray[np.float64], report: Report) -> None:
+    def _lower(
+        self, bounds: NDArray[np.float64], chosen: Flags, reach: int, tried: int, report: Report
+    ) -> None:
+        """Bound the chosen rows by `tried` of the `reach` rows that are stored around each."""
         settings, runner = self.collection.settings, self.collection.store.runner
-        brake, done = Brake(runner), 0
+        brake, done, total = Brake(runner), 0, np.count_nonzero(chosen)
         poll = brake.for_others if runner.threads > 1 else brake.for_caller
 
-        def bound(alike: tuple[Ids, NDArray[np.float64]]) -> int:
+        def lower(alike: tuple[Ids, NDArray[np.float64]]) -> int:
             lot, values = alike
-            for start in range(0, len(lot), PAGE_ROWS):
-                part, block = lot[start : start + PAGE_ROWS], values[start : start + PAGE_ROWS]
-                bounds[part] = neighbor_bounds(
-                    block, self.normal[part], self.neighbors, self.options.band, settings.mode, poll
-                )
-            return len(lot)
+            block = Block(values, self.options.band, settings.mode, poll)
+            for part in np.split(np.arange(len(lot)), range(reach, len(lot), reach)):
+                own, others = part[chosen[lot[part]]], part[self.normal[lot[part]]]
+                found = block.bounds(own, others, self.neighbors, tried)
+                bounds[lot[own]] = np.minimum(bounds[lot[own]], found)
+            return int(np.count_nonzero(chosen[lot]))
 
-        for count in runner.map(bound, self._alike(), brake.pull):
+        for count in runner.map(lower, self._alike(chosen), brake.pull):
             done += count
-            report(done / len(bounds))
+            report(float(done / total))
 
-    def _alike(self) -> Iterator[tuple[Ids, NDArray[np.float64]]]:
-        """Lots of rows of one length, in the order of their places, and their values."""
+    def _alike(self, chosen: Flags) -> Iterator[tuple[Ids, NDArray[np.float64]]]:
+        """Lots of rows of one length that hold a chosen one, in stored order, and their values."""
         lengths, channels = self.rows.lengths, self.collection.settings.channels
         order = np.argsort(lengths, kind="stable")
         for same in np.split(order, np.flatnonzero(np.diff(lengths[order])) + 1):
             length = int(lengths[same[0]])
-            step = _LOT_VALUES // (length * channels)
+            step = min(_LOT_VALUES // (length * channels), _WIDE_REACH)
             step = step // PAGE_ROWS * PAGE_ROWS or step
             if min(step, len(same)) > self.neighbors:
                 for lot in np.split(same, range(step, len(same), step)):
-                    values = read_spans(self.collection, self.rows.take(lot), self.log)
-                    yield lot, values.reshape(len(lot), length, channels)
+                    if chosen[lot].any():
+                        values = read_spans(self.collection, self.rows.take(lot), self.log)
+                        yield lot, values.reshape(len(lot), length, channels)
