@@ -113,3 +113,24 @@ def test_refusals(con, call, message):
     con.insert("t", [np.zeros(2_100_000 if "up to" in message or "past" in message else 99, np.float32)])
     with pytest.raises(tsdb.DatabaseError, match=message):
         con.execute(f"SELECT * FROM {call}")
+
+
+@pytest.mark.parametrize("mode", ["none", "zscore"])
+def test_with_no_length_each_row_is_a_discord_of_its_own(con, rng, mode):
+    series = np.sin(np.arange(5000) / 8) + rng.normal(scale=0.03, size=5000)
+    series[1200] += 1  # A spike, and a slow stretch.
+    series[3300:3450] = np.sin(3300 / 8 + np.arange(150) / 12)
+    con.execute(f"CREATE VIRTUAL TABLE t USING tsdb(normalize={mode}, band='5%')")
+    con.insert("t", [series, series[:40], series[:7]])
+    found = con.execute(f"SELECT stop - start, {COLUMNS} FROM dtw_discords(NULL, 3)").fetchall()
+    for rank, (size, *row) in enumerate(found, 1):
+        assert tuple(row) in ask(con, "dtw_discords", size, rank)
+    (spike, spike_end), (slow, slow_end) = sorted((start, start + size) for size, _, start, *_ in found[:2])
+    assert spike <= 1200 < spike_end and slow < 3450 and slow_end > 3300
+    assert len(found) == 3 and ask(con, "dtw_discords", None, 1) == [found[0][1:]]
+    assert (
+        ask(con, "dtw_discords", None, 1, among="[3]")
+        == ask(con, "dtw_discords", None, 1, until=20, among="[1]")
+        == []
+    )
+    assert len(ask(con, "dtw_discords", None, 1, among="[2]")) == 1

@@ -57,7 +57,7 @@ def _ask(
     with session.store.snapshot():
         collection = session.catalog.collection(name)
         band, settings = band_for(collection, band), collection.settings
-        spans = chosen_spans(collection, *part).at_least(size or ladder.SHORTEST).by_id()
+        spans = chosen_spans(collection, *part).at_least(size or ladder.SIZES[0]).by_id()
         edges, normal_stops = edges_of(spans.sizes), None
         if normal_until is not None:
             cuts = positions(collection, spans, normal_until, "normal_until").clip(spans.starts, spans.stops)
