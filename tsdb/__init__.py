@@ -7,6 +7,7 @@ import apsw
 
 from tsdb.dbapi.connection import Connection, connect, warm_up
 from tsdb.dbapi.cursor import Cursor
+from tsdb.dbapi.progress import ProgressBar
 from tsdb.dbapi.row import Row
 from tsdb.dbapi.types import (
     BINARY,
@@ -66,6 +67,7 @@ __all__ = [
     "NotSupportedError",
     "OperationalError",
     "ProgrammingError",
+    "ProgressBar",
     "Row",
     "Time",
     "TimeFromTicks",

@@ -96,9 +96,9 @@ def check_shapes(what: str, shape: tuple[int, ...], other: str, other_shape: tup
 
 
 def unpadded(row: Any) -> Any:
-    """A row of a 3-D array without the trailing steps of NaN that tslearn pads shorter series with."""
-    if row.ndim == 2 and row.dtype.kind == "f" and np.isnan(row[-1]).all():
-        return row[: len(row) - np.argmin(np.isnan(row[::-1]).all(axis=1))]
+    """A row of a batch, flat or not, without the trailing steps of NaN that pad the shorter ones."""
+    if row.ndim in (1, 2) and row.dtype.kind == "f" and np.isnan(row[-1]).all():
+        return row[: len(row) - np.argmin(np.isnan(row[::-1]).reshape(len(row), -1).all(axis=1))]
     return row
 
 

@@ -8,8 +8,10 @@ import numpy as np
 import pytest
 
 import tsdb
-from tsdb.cli import demo, progress
+from tsdb.cli import demo
 from tsdb.cli.database import opened
+from tsdb.cli.progress import TerminalBar
+from tsdb.dbapi import progress
 
 ROOT = Path(__file__).parents[2]
 
@@ -82,11 +84,11 @@ def test_the_demo_finds_its_kind_and_can_be_kept_and_looked_after(run, monkeypat
 
 def test_progress_is_drawn_only_on_a_terminal(capsys, monkeypatch):
     monkeypatch.setattr(progress, "_DELAY_SECONDS", 0)
-    bar = progress.Bar()
-    bar.show("loading", 1, 4)
+    bar = TerminalBar()
+    bar("loading", 1, 4)
     assert capsys.readouterr().err == ""
     monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
-    bar.show("loading", 1, 4)
+    TerminalBar()("loading", 1, 4)
     assert "25% loading" in capsys.readouterr().err
 
 

@@ -8,7 +8,8 @@ from pathlib import Path
 import pytest
 
 import tsdb
-from tsdb.cli import main, progress
+from tsdb.cli import main
+from tsdb.dbapi import progress
 
 ODD = "a\x1b[2J\x9b0m\x07\x7f"
 CONTROL = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f]")

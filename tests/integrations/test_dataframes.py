@@ -67,7 +67,7 @@ def test_time_steps_may_share_a_name(con):
         ({"name": ["a"], "u": [1.0], "v": [1.0]}, "has no column 'name'"),
         ({"dim_0": [[1.0, 2.0]]}, "'dim_0'.*name that column 'series'"),
         ({"series": [[1.0]], "name": ["a"]}, "has no column 'name'"),
-        ({"t0": [1, 2], "t1": [3, None]}, "row 1 .*NaN.* position 1"),
+        ({"t0": [1, None], "t1": [3, 4]}, "row 1 .*NaN.* position 0"),
         ({"label": ["a"]}, "empty"),
     ],
 )

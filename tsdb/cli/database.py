@@ -25,7 +25,7 @@ def opened(path: str, readonly: bool = False, create: bool = False) -> Iterator[
     files = [] if path == ":memory:" else [Path(path + end) for end in (SUFFIX, "")]
     new = [file for file in files if not os.path.lexists(file)]
     with closing(tsdb.connect(path, readonly=readonly, autocommit=True)) as con:
-        con.on_progress(bar.show)
+        con.on_progress(bar)
         # Python sees Ctrl-C only while it runs, so SQLite must call it now and then.
         in_session(con, lambda session: session.db.set_progress_handler(lambda: False, 100_000))
         try:

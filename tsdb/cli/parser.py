@@ -1,16 +1,11 @@
 """The commands, their flags and their help."""
 
 import argparse
-import math
-import re
 from typing import Any, NoReturn
 
 from tsdb import __version__
-from tsdb.clock import MONTH
-from tsdb.store.definition import DTYPES, NORMALIZATIONS
+from tsdb.files.flags import add_load_flags
 
-_SECONDS = {"us": 1e-6, "ms": 1e-3, "": 1, "s": 1, "m": 60, "min": 60, "h": 3600, "d": 86400, "w": 604800}
-_SECONDS |= {"mo": MONTH, "y": 12 * MONTH}
 FORMATS = ("table", "csv", "json")
 
 
@@ -138,69 +133,7 @@ def build_parser() -> argparse.ArgumentParser:
 def _load_flags(load: argparse.ArgumentParser) -> None:
     load.add_argument("collection", metavar="COLLECTION", help="created if it does not exist")
     load.add_argument("files", metavar="FILE", nargs="+", help="text may be gzipped; - is standard input")
-    columns: dict[str, Any] = {"metavar": "COL", "nargs": "+", "action": "extend", "default": []}
-
-    flag = load.add_argument_group("a new collection").add_argument
-    flag("--length", type=int, metavar="N", help="refuse series of any other length")
-    flag("--channels", type=int, metavar="N", help="values in a time step (default: as in the file)")
-    flag("--dtype", choices=DTYPES, help="how values are stored (default: float64)")
-    flag("--normalize", choices=NORMALIZATIONS, help="how series are compared (default: none)")
-    flag("--band", help="for searches: a radius, a share such as 10%%, itakura or full (the default)")
-    flag("--timed", action="store_const", const=True, help="add first_time and step (implied by --time)")
-
-    flag = load.add_argument_group("long tables, with a reading in each row").add_argument
-    flag("--time", **columns, help="the column of times, or those of the date and the time of day")
-    flag("--value", **columns, help="the readings, a column for each channel; without --time, in file order")
-    flag("--by", **columns, help="the columns that tell one series from another")
-    flag(
-        "--step",
-        type=_step,
-        metavar="SPAN",
-        help="such as 0.5, 10s, 15min, 1h, 1d or 3mo (default: the usual one)",
-    )
-    flag(
-        "--max-gap", type=_span, metavar="SPAN", help="split at longer gaps, fill the rest (default: 5 steps)"
-    )
-    flag(
-        "--repeats",
-        choices=("error", "mean", "first", "last"),
-        default="error",
-        help="for a time with differing values",
-    )
-    flag("--timezone", metavar="NAME", help="of times with no offset, such as Europe/Berlin; they become UTC")
-    flag("--skip-repeated-hour", action="store_true", help="leave a gap where two hours cannot be told apart")
-    flag(
-        "--missing",
-        metavar="TEXT",
-        nargs="+",
-        action="extend",
-        default=[],
-        help="more marks of a missing value, such as Bad or -999",
-    )
-    flag(
-        "--where", metavar="SQL", help="only the lines that meet this condition, such as \"quality = 'Good'\""
-    )
-    flag("--day-first", action="store_const", const=True, help="01/02/2024 is in February")
-    flag("--month-first", action="store_const", const=False, dest="day_first", help="it is in January")
-    flag("--time-format", metavar="FORMAT", help="a strptime pattern, or for numbers s, ms, us, ns or excel")
-
-    flag = load.add_argument_group("wide tables, with a series in each row").add_argument
-    flag("--label", metavar="COL", help="the column to store as label")
-    flag("--no-label", action="store_const", const=False, dest="label", help="the first column is a value")
-    flag("--keep", **columns, help="columns to store beside the series, not in it")
-    flag("--fill", action="store_true", help="interpolate values missing inside a series")
-
-    flag = load.add_argument_group("any table (COL is a name, or a number from 1)").add_argument
-    flag("--skip-bad-lines", action="store_true", help="count and leave out lines that cannot be read")
-    flag("--header", action=argparse.BooleanOptionalAction, help="whether the first row names the columns")
-    flag("--first-line", type=int, metavar="N", help="where the data starts, under a header of several rows")
-    flag("--keep-totals", action="store_true", help="load last rows that are called Total or the like")
-    flag(
-        "--delimiter", type=_delimiter, metavar="CHAR", help="one character, tab or space (default: detected)"
-    )
-    flag("--decimal", choices=(".", ","), metavar="MARK", help="a point or a comma (default: detected)")
-    flag("--encoding", metavar="NAME", help="such as cp1252 or utf-16 (default: utf-8)")
-    flag("--sheet", metavar="NAME", help="of an xlsx workbook (default: the first)")
+    add_load_flags(load)
 
 
 def _sql_flags(sql: argparse.ArgumentParser) -> None:
@@ -239,26 +172,6 @@ def _parameter_flag(parser: argparse.ArgumentParser) -> None:
         default=[],
         help="the value of :NAME: a number, text, a JSON series or @FILE.npy",
     )
-
-
-def _span(text: str) -> float:
-    match = re.fullmatch(r"(\d*\.?\d+(?:e-?\d+)?) *([a-z]*)", text.lower())
-    if not match or match[2] not in _SECONDS or text.endswith("M") or math.isinf(float(match[1])):
-        raise argparse.ArgumentTypeError(f"{text!r} is not seconds, or a span such as 20ms, 15min, 1h or 7d")
-    return float(match[1]) * _SECONDS[match[2]]
-
-
-def _step(text: str) -> float:
-    if (seconds := _span(text)) < 1e-6:
-        raise argparse.ArgumentTypeError("a step must be at least a microsecond")
-    return seconds
-
-
-def _delimiter(text: str) -> str:
-    character = {"tab": "\t", "\\t": "\t", "space": " "}.get(text, text)
-    if len(character) != 1 or character in '"\r\n':
-        raise argparse.ArgumentTypeError(f"{text!r} is not one character, tab or space")
-    return character
 
 
 def _examples(*commands: str) -> str:

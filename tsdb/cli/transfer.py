@@ -3,9 +3,7 @@
 import re
 import sys
 from argparse import Namespace
-from dataclasses import fields
 from pathlib import Path
-from typing import Any
 
 from tsdb.cli.database import opened
 from tsdb.cli.output import shown
@@ -13,22 +11,15 @@ from tsdb.cli.terminal import for_csv
 from tsdb.dbapi.bulk import readings
 from tsdb.dbapi.internal import in_session
 from tsdb.errors import ProgrammingError
-from tsdb.store import definition
 
 
 def load(arguments: Namespace) -> None:
-    from tsdb.files.load import load
-    from tsdb.files.source import LoadOptions
+    from tsdb.files.load import load, options_of
 
-    given: dict[str, Any] = {n: tuple(v) if isinstance(v, list) else v for n, v in vars(arguments).items()}
-    options = LoadOptions(**{field.name: given[field.name] for field in fields(LoadOptions)})
-    settings = {name: given[name] for name in definition.OPTIONS if given[name] is not None}
-    if str(arguments.band).isdecimal():
-        settings["band"] = int(arguments.band)
     for name in set(arguments.files) - {"-"}:
         Path(name).stat()
     with opened(arguments.database, create=True) as con:
-        files = load(con, arguments.collection, arguments.files, options, settings)
+        files = load(con, arguments.collection, arguments.files, *options_of(arguments))
     for file in files:
         print(shown(file.summary(arguments.collection)))
         for note in file.notes:

@@ -4,6 +4,7 @@ import os
 import sys
 import threading
 from collections.abc import Callable, Iterable
+from importlib import import_module
 from typing import Any, Self
 
 import apsw
@@ -12,7 +13,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from tsdb import errors
 from tsdb.checks import choice
-from tsdb.dbapi.bulk import methods, readings
+from tsdb.dbapi.bulk import methods, outputs, readings
 from tsdb.dbapi.conversion import from_sql, to_sql
 from tsdb.dbapi.cursor import Cursor, Parameters, RowFactory
 from tsdb.dbapi.guard import Guard, Result
@@ -197,11 +198,32 @@ class Connection:
         """Drop the readings before a time. It counts those `points`, and the rows `deleted` and `cut`."""
         return self._guard.call(self._write, readings.trim, collection, before)
 
+    def load(self, collection: str, *files: FilePath, **options: Any) -> list[Any]:
+        """`tsdb load`, with its flags as keywords. It returns a report for each file."""
+        keywords = import_module("tsdb.files.keywords")  # It stands on this class, and is slow to import.
+        return self._guard.call(self._write, lambda _: keywords.load_files(self, collection, files, options))
+
+    def add_column(self, collection: str, declaration: str) -> None:
+        """Add a last column, such as "note TEXT INDEXED", which is NULL in the rows that are there."""
+        self._guard.call(self._write, methods.add_column, collection, declaration)
+
+    def arrays(self, collection: str, among: Any = None) -> tuple[NDArray[np.int64], Any]:
+        """The rows' ids in order, and their series: one array if the lengths are equal, or else a list."""
+        return self._guard.call(outputs.arrays, self._guard.session, collection, among)
+
     def knn(
-        self, collection: str, queries: Any, k: int, band: int | str | None = None
+        self, collection: str, queries: Any, k: int, band: int | str | None = None, among: Any = None
     ) -> tuple[NDArray[np.int64], NDArray[np.float64]]:
         """The ids and DTW distances of each query's nearest rows: two arrays, min(k, rows) wide."""
-        return self._guard.call(methods.knn, self._guard.session, collection, queries, k, band)
+        return self._guard.call(methods.knn, self._guard.session, collection, queries, k, band, among)
+
+    def predict(self, model: str, X: Any) -> NDArray[np.int64]:
+        """The cluster of each series under a `kshape` or `dtw_kmeans` model."""
+        return self._guard.call(outputs.apply_model, self._guard.session, model, X, True)
+
+    def embed(self, model: str, X: Any) -> NDArray[np.float64]:
+        """The vector of each series under a `grail` model."""
+        return self._guard.call(outputs.apply_model, self._guard.session, model, X, False)
 
     def distances(
         self, collection: str, among: Any = None, band: int | str | None = None

@@ -1,9 +1,10 @@
 """Files loaded into a collection, all or none."""
 
 import re
+from argparse import Namespace
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import closing
-from dataclasses import replace
+from contextlib import closing, contextmanager
+from dataclasses import fields, replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -11,7 +12,7 @@ from typing import Any
 import duckdb
 
 from tsdb.dbapi.connection import Connection
-from tsdb.dbapi.internal import runner_of
+from tsdb.dbapi.internal import in_session, runner_of
 from tsdb.errors import DataError, IntegrityError, ProgrammingError
 from tsdb.files.destination import Destination
 from tsdb.files.formats import convert
@@ -25,14 +26,24 @@ from tsdb.files.report import LoadReport
 from tsdb.files.source import UNTIMED, LoadOptions, NewReadings, NewRows, Source
 from tsdb.files.tables.long import read_long
 from tsdb.files.tables.wide import read_wide
+from tsdb.store.definition import OPTIONS
 
 _MISREAD_IN_A_PATH = re.compile(r"[\\\udc80-\udcff]")
+
+
+def options_of(flags: Namespace) -> tuple[LoadOptions, dict[str, Any]]:
+    """The last two arguments of `load`, from parsed flags."""
+    given: dict[str, Any] = {n: tuple(v) if isinstance(v, list) else v for n, v in vars(flags).items()}
+    settings = {name: given[name] for name in OPTIONS if given[name] is not None}
+    if str(flags.band).isdecimal():
+        settings["band"] = int(flags.band)
+    return LoadOptions(**{field.name: given[field.name] for field in fields(LoadOptions)}), settings
 
 
 def load(
     con: Connection, collection: str, files: Sequence[str], options: LoadOptions, settings: dict[str, Any]
 ) -> list[LoadReport]:
-    """Load `files` in one transaction. `settings` are the collection's options, if it has to be created."""
+    """Load `files`, all or none. `settings` are the collection's options, if it has to be created."""
     if options.time and not options.value:
         raise ProgrammingError("--time needs --value, the column or columns with the readings")
     if options.value and options.keep:
@@ -41,14 +52,29 @@ def load(
         raise ProgrammingError("--timezone and --skip-repeated-hour need --time, the column of times")
     if (options.missing or options.where) and not options.value:
         raise ProgrammingError("--missing and --where are for long tables, and need --value")
-    with con:
-        con.execute("BEGIN IMMEDIATE")
+    with _all_or_none(con):
         destination = Destination(con, collection, settings)
         fixed: dict[str, Any] = {
             name: destination.settings.get(name) for name in ("channels", "length", "dtype", "timed")
         }
         options = replace(options, **fixed)
         return [_load_file(con, destination, name, options) for name in files]
+
+
+@contextmanager
+def _all_or_none(con: Connection) -> Iterator[None]:
+    """A transaction of its own, or a savepoint in the one that is open."""
+    alone = not con.in_transaction
+    con.execute("BEGIN IMMEDIATE" if alone else "SAVEPOINT tsdb_load")
+    try:
+        with in_session(con, lambda session: session.store.snapshot()):  # It makes an interrupt last.
+            yield
+        con.execute("COMMIT" if alone else "RELEASE tsdb_load")
+    except BaseException:
+        if con.in_transaction:
+            for statement in ["ROLLBACK"] if alone else ["ROLLBACK TO tsdb_load", "RELEASE tsdb_load"]:
+                con.execute(statement)
+        raise
 
 
 def _load_file(con: Connection, destination: Destination, name: str, options: LoadOptions) -> LoadReport:

@@ -1,11 +1,13 @@
 """A scikit-learn classifier that takes aeon's parameters and arrays. It does not need aeon."""
 
+import numbers
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from tsdb.integrations.neighbors import NeighborsClassifier, SpelledBand
+from tsdb.integrations.estimators import SpelledBand
+from tsdb.integrations.neighbors import NeighborsClassifier
 
 
 class KNeighborsTimeSeriesClassifier(NeighborsClassifier):
@@ -46,7 +48,7 @@ class KNeighborsTimeSeriesClassifier(NeighborsClassifier):
             return 0
         if "window" not in given:
             return "full"
-        if not 0 <= given["window"] <= 1:
+        if not isinstance(given["window"], numbers.Real) or not 0 <= float(given["window"]) <= 1:
             raise ValueError(f"window must be from 0 to 1, not {given['window']!r}")
         return int(given["window"] * length)
 

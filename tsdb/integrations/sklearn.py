@@ -1,20 +1,23 @@
-"""A scikit-learn classifier that takes tslearn's parameters and arrays."""
+"""scikit-learn estimators that take tslearn's parameters and arrays. `SeriesEstimator` says what X may be."""
 
 from typing import Any
 
-from tsdb.integrations.neighbors import NeighborsClassifier, SpelledBand
+from tsdb.integrations.estimators import SpelledBand, tslearn_band
+from tsdb.integrations.models import GRAIL, KShape, TimeSeriesKMeans
+from tsdb.integrations.neighbors import Neighbors, NeighborsClassifier, NeighborsRegressor
+from tsdb.integrations.outliers import ABOD
 
-_CONSTRAINTS = {"sakoe_chiba": "sakoe_chiba_radius", "itakura": "itakura_max_slope"}
+__all__ = [
+    "ABOD",
+    "GRAIL",
+    "KNeighborsTimeSeriesClassifier",
+    "KNeighborsTimeSeriesRegressor",
+    "KShape",
+    "TimeSeriesKMeans",
+]
 
 
-class KNeighborsTimeSeriesClassifier(NeighborsClassifier):
-    """Exact k-NN under DTW or the Euclidean distance, in place of tslearn's class of this name.
-
-    X is (series, length), (series, length, channels), or a list of series. `band` is a band as
-    tsdb spells it, and an alternative to `metric_params`. `n_jobs` counts threads; None is all cores.
-    `channels` is needed only if there are more of them than points, which suggests aeon's order.
-    """
-
+class _LikeTslearn(Neighbors):
     def __init__(
         self,
         n_neighbors: int = 5,
@@ -40,25 +43,15 @@ class KNeighborsTimeSeriesClassifier(NeighborsClassifier):
         return self.metric == "euclidean"
 
     def _search_band(self, length: int) -> SpelledBand:
-        given = {name: value for name, value in (self.metric_params or {}).items() if value is not None}
-        if self.metric not in ("dtw", "euclidean"):
-            raise ValueError(f"metric must be 'dtw' or 'euclidean', not {self.metric!r}")
-        if sum([self._is_euclidean(), bool(given), self.band is not None]) > 1:
-            raise ValueError("give only one of metric='euclidean', metric_params and band")
-        if self._is_euclidean():
-            return 0
-        return _constrained_band(given) if self.band is None else self.band
+        return tslearn_band(self.metric, self.metric_params, self.band)
 
 
-def _constrained_band(given: dict[str, Any]) -> SpelledBand:
-    if unknown := sorted(given.keys() - {"global_constraint", *_CONSTRAINTS.values()}):
-        raise ValueError(f"metric_params has {unknown[0]!r}, which is not supported")
-    implied = [name for name, parameter in _CONSTRAINTS.items() if parameter in given]
-    match [given["global_constraint"]] if given.get("global_constraint") else implied:
-        case []:
-            return "full"
-        case ["sakoe_chiba"]:
-            return given.get("sakoe_chiba_radius", 1)
-        case ["itakura"]:
-            return f"itakura:{given.get('itakura_max_slope', 2)}"
-    raise ValueError("metric_params must choose one global_constraint, 'sakoe_chiba' or 'itakura'")
+class KNeighborsTimeSeriesClassifier(_LikeTslearn, NeighborsClassifier):
+    """Exact k-NN under DTW or the Euclidean distance, in place of tslearn's class of this name.
+
+    `band` is a band as tsdb spells it, and an alternative to `metric_params`.
+    """
+
+
+class KNeighborsTimeSeriesRegressor(_LikeTslearn, NeighborsRegressor):
+    """The mean target of the nearest series, with the classifier's parameters. y may have several columns."""

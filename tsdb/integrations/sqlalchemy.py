@@ -83,6 +83,10 @@ class Dialect(SQLiteDialect_pysqlite):
         names = super().get_table_names(connection, *arguments, **options)
         return [name for name in names if not name.startswith("tsdb_")]
 
+    def get_view_names(self, connection: Connection, *arguments: Any, **options: Any) -> list[str]:
+        names = super().get_view_names(connection, *arguments, **options)
+        return [name for name in names if not name.startswith("tsdb_")]
+
     def get_pk_constraint(
         self, connection: Connection, table_name: str, *arguments: Any, **options: Any
     ) -> Any:

@@ -86,16 +86,10 @@ class Catalog:
         return self.collection(name)
 
     def add_column(self, collection: Collection, column: definition.Column) -> None:
-        tables, name = collection.tables, quote_name(column.name)
-        self.db.execute(f"ALTER TABLE {tables.rows} ADD COLUMN {name} {column.type}")
-        index = f"INDEX {tables.named(f'by_{len(collection.columns)}')} ON {tables.rows_name}"
-        if column.index == "unique":
-            self.db.execute(f"CREATE UNIQUE {index}({name})")
-        elif column.index:
-            self.db.execute(f"CREATE {index}({name}, tsdb_place)")
+        self.db.execute(collection.tables.column_addition(len(collection.columns), column))
         text = definition.to_json(collection.settings, (*collection.columns, column))
         self.db.execute("UPDATE main.tsdb_catalog SET definition = ? WHERE key = ?", (text, collection.key))
-        self._show(collection.name, tables)
+        self._show(collection.name, collection.tables)
 
     def _show(self, name: str, tables: Tables) -> None:
         if self.store.version() > 1:  # Format 1 gets its views as it is migrated.

@@ -83,12 +83,7 @@ class Tables:
         declared = "".join(
             f", {quote_name(c.name)} {c.type}{' UNIQUE' * (c.index == 'unique')}" for c in columns
         )
-        # With the place in it, an index alone tells a filtered search where its candidates lie.
-        indexes = "".join(
-            f"CREATE INDEX main.{prefix}_by_{number} ON {prefix}_rows({quote_name(column.name)}, tsdb_place);"
-            for number, column in enumerate(columns)
-            if column.index == "indexed"
-        )
+        indexes = "".join(self._index(number, c) for number, c in enumerate(columns) if c.index == "indexed")
         return f"""
 CREATE TABLE {self.rows}(
     id INTEGER PRIMARY KEY AUTOINCREMENT, tsdb_place INTEGER, tsdb_length INTEGER,
@@ -107,6 +102,16 @@ CREATE TABLE {self.chunks}(
     id INTEGER, start INTEGER, key INTEGER, checksum INTEGER, tail BLOB{added("chunks")}, UNIQUE(id, start));
 {";".join(self._added_tables()) if version > 1 else ""}
 """
+
+    def column_addition(self, number: int, column: Column) -> str:
+        """ALTER TABLE takes no UNIQUE, so an index stands for that too."""
+        addition = f"ALTER TABLE {self.rows} ADD COLUMN {quote_name(column.name)} {column.type};"
+        return addition + (self._index(number, column) if column.index else "")
+
+    def _index(self, number: int, column: Column) -> str:
+        index = f"INDEX {self.named(f'by_{number}')} ON {self.rows_name}({quote_name(column.name)}"
+        # With the place in it, an index alone tells a filtered search where its candidates lie.
+        return f"CREATE UNIQUE {index});" if column.index == "unique" else f"CREATE {index}, tsdb_place);"
 
     def additions(self) -> Iterator[str]:
         """The statements that make format 1's tables format 2's."""

@@ -56,14 +56,15 @@ def as_batch(batch: Any, settings: Settings, name: str) -> NDArray[Any] | Sequen
     return batch
 
 
-def checked_queries(batch: Any, settings: Settings) -> NDArray[Any] | list[Series]:
-    batch = as_batch(batch, settings, "queries")
+def checked_queries(batch: Any, settings: Settings, name: str = "queries") -> NDArray[Any] | list[Series]:
+    batch = as_batch(batch, settings, name)
     if isinstance(batch, np.ndarray):
-        batch = as_floats(batch, "queries")
+        batch = as_floats(batch, name)
         if _is_clean(batch):
             return batch.reshape(len(batch), -1, settings.channels)
         batch = list(map(unpadded, batch))
-    return [as_series(query, f"query {number}") for number, query in enumerate(batch)]
+    each = "query" if name == "queries" else "series"
+    return [as_series(query, f"{each} {number}") for number, query in enumerate(batch)]
 
 
 def checked_runs(batch: NDArray[Any] | Sequence[Any], settings: Settings) -> Iterator[CheckedRun]:

@@ -112,9 +112,7 @@ def _side_by_side(collection: Collection, columns: _Columns) -> NDArray[Any]:
     channels = table.choose(list(range(len(names)))).channels
     if unused := set(range(len(names))).difference(*channels):
         raise _no_column(collection, names[min(unused)])
-    values = np.array([[floats(at) for at in channel] for channel in channels]).T
-    # Three axes would make a missing last value pass for padding.
-    return values if len(channels) > 1 else values[:, :, 0]
+    return np.array([[floats(at) for at in channel] for channel in channels]).T
 
 
 def _holds(values: NDArray[Any]) -> Holds:

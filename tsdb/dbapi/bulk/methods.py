@@ -16,8 +16,9 @@ from tsdb.dbapi.conversion import SQL_TYPES, to_sql
 from tsdb.errors import DataError, ProgrammingError
 from tsdb.extension.arguments import among_ids
 from tsdb.extension.arguments import ids as as_json
+from tsdb.extension.collections import new_column
 from tsdb.extension.collections.clock import time_checks
-from tsdb.extension.functions.searches import band_for
+from tsdb.extension.functions.searches import band_for, search_options
 from tsdb.extension.registration import open_session
 from tsdb.extension.session import Session
 from tsdb.runner import total_memory
@@ -139,19 +140,27 @@ def append(session: Session, name: str, row: Any, values: Any) -> None:
     catalog.statement(collection, write)
 
 
-def knn(session: Session, name: str, queries: Any, k: Any, band: Any) -> tuple[Ids, NDArray[np.float64]]:
+def add_column(session: Session, name: str, declaration: Any) -> None:
+    catalog = session.catalog
+    collection = catalog.collection(name)
+    column = new_column.checked_column(collection, declaration)
+    catalog.statement(collection, new_column.add_column, catalog, collection, column)
+
+
+def knn(
+    session: Session, name: str, queries: Any, k: Any, band: Any, among: Any
+) -> tuple[Ids, NDArray[np.float64]]:
     from tsdb.search.nearest import Search
-    from tsdb.search.options import SearchOptions
     from tsdb.search.threads import check_query
 
     with session.store.snapshot():
         collection = session.catalog.collection(name)
-        k, band = whole(k, "k"), band_for(collection, band)
+        options = search_options(collection, band, given_ids(among), k=whole(k, "k"))
         queries = batches.checked_queries(split_frame(collection, queries)[0], collection.settings)
         for number, query in enumerate(queries[:1] if isinstance(queries, np.ndarray) else queries):
             check_query(query, collection.settings, f"query {number}")
         entry = session.searches.begin("knn", collection.name)
-        return Search(session.indexes, collection, SearchOptions(band, k), entry).nearest_each(queries)
+        return Search(session.indexes, collection, options, entry).nearest_each(queries)
 
 
 def distances(session: Session, name: str, among: Any, band: Any) -> tuple[Ids, NDArray[np.float64]]:

@@ -16,6 +16,7 @@ from tsdb.errors import DataError, ProgrammingError
 from tsdb.extension.arguments import among_ids
 from tsdb.extension.session import Session
 from tsdb.extension.table_function import create_table_function
+from tsdb.mining.outliers.limits import NEIGHBORS, coincident
 from tsdb.series import as_series
 
 if TYPE_CHECKING:
@@ -29,7 +30,7 @@ _BLOCK_VALUES = 2**19
 
 _CHECKS: dict[str, Any] = {
     "method": partial(choice, choices=("exact", "knn", "voa", "fastvoa", "sampled")),
-    "neighbors": partial(whole, least=3, most=2048),
+    "neighbors": partial(whole, least=NEIGHBORS[0], most=NEIGHBORS[1]),
     "weighted": lambda value, name: bool(whole(value, name, most=1)),
     "kernel": partial(choice, choices=("linear", "sink")),
     "projections": partial(whole, least=2, most=10**6),
@@ -99,8 +100,7 @@ class _Selection:
         self.count = collection.count() if self.ids is None else len(self.ids)
         self.shape = collection.shape(self.ids) or (0, collection.settings.channels)
         self.dimensions = math.prod(self.shape)
-        # Scaled copies of a series normalise to values that differ by rounding alone.
-        self.coincident = 0.0 if collection.settings.normalize == "none" else 1e-24 * self.dimensions
+        self.coincident = coincident(collection.settings.mode, self.dimensions)
 
     def normalized(self, values: NDArray[Any]) -> NDArray[np.float64]:
         from tsdb.kernels.normalize import normalized

@@ -14,7 +14,7 @@ from tsdb.extension.table_function import ArrayRows, SqlRow, create_table_functi
 from tsdb.search import io_log
 from tsdb.search.options import SearchOptions
 from tsdb.series import Series
-from tsdb.store.collection import Collection
+from tsdb.store.collection import Collection, Ids
 from tsdb.times import format_time, parse_time
 
 
@@ -37,9 +37,8 @@ def checked_query(collection: Collection, query: Any) -> Series:
     return values
 
 
-def _options(collection: Collection, band: Any, among: Any, **rest: Any) -> SearchOptions:
-    chosen = among_ids(among)
-    places = None if chosen is None else collection.gather("tsdb_place", chosen)
+def search_options(collection: Collection, band: Any, among: Ids | None, **rest: Any) -> SearchOptions:
+    places = None if among is None else collection.gather("tsdb_place", among)
     return SearchOptions(band_for(collection, band), among=places, **rest)
 
 
@@ -73,13 +72,15 @@ class _Searches:
             "dtw_range", query, collection, strategy, band=band, among=among, max_distance=max_distance
         )
 
-    def _nearest(self, function: str, query: Any, name: Any, strategy: Any, **asked: Any) -> Iterable[SqlRow]:
+    def _nearest(
+        self, function: str, query: Any, name: Any, strategy: Any, band: Any, among: Any, **asked: Any
+    ) -> Iterable[SqlRow]:
         from tsdb.search.nearest import Search
 
         scan = choice(strategy, "strategy", ("index", "scan")) == "scan"
         with self._store.snapshot():
             collection = self._catalog.collection(name)
-            options = _options(collection, scan=scan, **asked)
+            options = search_options(collection, band, among_ids(among), scan=scan, **asked)
             if query is None:
                 return []
             query, entry = checked_query(collection, query), self._log.begin(function, collection.name)

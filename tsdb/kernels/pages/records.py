@@ -4,7 +4,7 @@ from typing import Any
 
 from tsdb.kernels.codec import codec_at, restore
 from tsdb.kernels.compiler.jit import kernel
-from tsdb.kernels.compiler.memory import address, prefetch
+from tsdb.kernels.compiler.memory import prefetch
 from tsdb.kernels.compiler.vectors import minimum
 from tsdb.kernels.pages.checksums import is_sound, record_part
 from tsdb.kernels.pages.structs import header_at
@@ -31,9 +31,8 @@ def open_records(records: Any, pages: Any, which: Any, ids: Any, lengths: Any) -
 
 
 @kernel
-def copy_series(sources: Any, codecs: Any, count: int, rows: Any, target: Any) -> None:
-    """Write the `count` values of each series to one of the rows of bytes, in their own type."""
-    size = target.shape[1]
+def copy_series(sources: Any, codecs: Any, counts: Any, itemsize: int, targets: Any) -> None:
+    """Write so many values of each series to its address, in their own type."""
     for at in range(len(sources)):
-        prefetch(sources[minimum(at + _AHEAD, len(sources) - 1)], minimum(size, 4096))
-        restore(codec_at(codecs[at]), sources[at], count, address(target) + rows[at] * size)
+        prefetch(sources[minimum(at + _AHEAD, len(sources) - 1)], minimum(counts[at] * itemsize, 4096))
+        restore(codec_at(codecs[at]), sources[at], counts[at], targets[at])

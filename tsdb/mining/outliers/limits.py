@@ -8,11 +8,17 @@ MAX_VOA_ROWS = 10_000
 MAX_SINK_ROWS = 5_000
 MAX_MATRIX_SIDE = 4096
 MAX_PROJECTED = 2**29
+NEIGHBORS = 3, 2048  # The least and the most.
 
 _INSTEAD = (
     "use dtw_outliers, which is exact and takes millions of rows; or method='knn', 'sampled' or 'fastvoa', "
     "which are approximate; or fewer rows with among"
 )
+
+
+def coincident(mode: int, dimensions: int) -> float:
+    """The squared distance within which rows are the same: scaled copies normalise to within rounding."""
+    return 1e-24 * dimensions if mode else 0.0
 
 
 def moment_work(rows: int, dimensions: int) -> float:

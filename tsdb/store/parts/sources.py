@@ -36,10 +36,15 @@ class Sources(NamedTuple):
 
     def copy_to(self, values: Any, rows: Ids, settings: Settings) -> None:
         """Fill some rows of a (rows, length, channels) array. Each series must be known to be that long."""
+        self.copy_into(values, rows * values.shape[1], settings)
+
+    def copy_into(self, values: Any, starts: Ids, settings: Settings) -> None:
+        """Write each series so many points into a contiguous array, which must have room for it."""
         from tsdb.kernels.pages.records import copy_series
 
-        flat = values.reshape(len(values), -1)
-        copy_series(self.addresses, self.codecs(settings), flat.shape[1], rows, flat.view(np.uint8))
+        targets = values.ctypes.data + starts * settings.step_bytes
+        counts = self.lengths * settings.channels
+        copy_series(self.addresses, self.codecs(settings), counts, settings.itemsize, targets)
 
 
 def codec_addresses(settings: Settings, narrow: Any) -> Ids:
