@@ -1,9 +1,11 @@
 """Backup and optimize."""
 
 import os
+import shutil
 import sqlite3
 from contextlib import closing
 
+import apsw
 import numpy as np
 import pytest
 
@@ -159,3 +161,56 @@ def test_plain_sqlite_reads_and_vacuums_a_moved_database(path, tmp_path):
         assert plain.execute("SELECT * FROM own").fetchall() == [(7,)]
     with closing(tsdb.connect(moved)) as con:
         assert (contents(con), problems(con)) == (numbered(rows), [])
+
+
+@pytest.mark.parametrize("page_size", [512, 65536])
+def test_a_backup_holds_nothing_of_deleted_rows(path, tmp_path, page_size):
+    """They are deleted by a connection that erases nothing, beside an index that only it can compute."""
+    secret, notes = (
+        walks(1, 40000, seed=9)[0],
+        [f"{'secret' if row % 7 == 0 else 'kept'} {row}" for row in range(900)],
+    )
+    rows = walks(900)
+    with closing(apsw.Connection(str(path))) as db:
+        tsdb.register(db)
+        db.create_scalar_function("own", len, deterministic=True)
+        db.execute(f"""PRAGMA page_size = {page_size}; CREATE VIRTUAL TABLE t USING tsdb(note TEXT INDEXED);
+            CREATE TABLE own(note); CREATE INDEX by_own ON own(own(note)); BEGIN""")
+        db.executemany("INSERT INTO t(series, note) VALUES (?, ?)", zip(map(tsdb.pack, rows), notes))
+        db.execute("INSERT INTO t(t) VALUES ('optimize')")
+        db.executemany(
+            "INSERT INTO t(series, note) VALUES (?, 'secret')", [[tsdb.pack(secret)], [tsdb.pack(secret[:9])]]
+        )
+        db.executemany(
+            "INSERT INTO own VALUES (?)", ([note * (row % 200 + 1)] for row, note in enumerate(notes))
+        )
+        db.execute(
+            "ANALYZE; COMMIT; DELETE FROM t WHERE note GLOB 's*'; DELETE FROM own WHERE note GLOB 's*'"
+        )
+        own = db.execute("SELECT rowid, note FROM own").fetchall()
+    with closing(tsdb.connect(path, readonly=True)) as con:
+        con.backup(copy := tmp_path / "copy.db")
+    traces = [
+        b"secret",
+        secret[:2].tobytes(),
+        secret[-2:].tobytes(),
+        *(row[:2].tobytes() for row in rows[::7]),
+    ]
+    before, after = (file.read_bytes() + sidecar_of(file).read_bytes() for file in (path, copy))
+    assert sum(trace in before for trace in traces) > 130
+    assert not any(trace in after for trace in traces)
+    with closing(tsdb.connect(copy)) as con:
+        con.create_function("own", 1, len, deterministic=True)
+        con.execute("PRAGMA trusted_schema = ON")
+        assert con.execute("SELECT rowid, note FROM own").fetchall() == own
+        assert contents(con) == {row: data for row, data in numbered(rows).items() if row % 7 != 1}
+        con.insert("t", rows)
+        assert problems(con) == []
+
+
+def test_a_backups_two_files_go_only_with_each_other(con, path, tmp_path):
+    build(path, walks(600))
+    con.backup(copy := tmp_path / "copy.db")
+    shutil.copy(sidecar_of(path), sidecar_of(copy))
+    with closing(tsdb.connect(copy)) as mixed, pytest.raises(tsdb.DatabaseError, match="another database"):
+        contents(mixed)

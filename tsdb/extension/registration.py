@@ -4,6 +4,7 @@ from typing import cast
 
 import apsw
 
+from tsdb.extension import check
 from tsdb.extension.collections import table as collection_table
 from tsdb.extension.foreign_connection import ForeignConnection
 from tsdb.extension.functions import distances, find, grid, outliers, profile, searches, shapes, values
@@ -11,7 +12,19 @@ from tsdb.extension.models import functions as model_functions
 from tsdb.extension.session import Session
 from tsdb.store import locks
 
-_PARTS = collection_table, searches, find, distances, values, grid, shapes, model_functions, outliers, profile
+_PARTS = (
+    collection_table,
+    searches,
+    find,
+    distances,
+    values,
+    grid,
+    shapes,
+    model_functions,
+    outliers,
+    profile,
+    check,
+)
 
 
 def open_session(db: apsw.Connection, threads: int | None = None) -> Session:

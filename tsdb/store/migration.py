@@ -8,7 +8,7 @@ from typing import Any
 
 import apsw
 
-from tsdb.store import views
+from tsdb.store import models, views
 from tsdb.store.schema import Tables
 from tsdb.store.values import checksum
 from tsdb.store.versions import FORMAT
@@ -24,6 +24,8 @@ def migrate(db: apsw.Connection) -> None:
             db.execute(statement)
         for fill in _FILLS:
             fill(db, tables)
+    for model in models.entries(db):
+        models.add_checksums(db, model.key)
     db.execute("UPDATE main.tsdb_store SET format = ?", (FORMAT,))
 
 

@@ -4,15 +4,17 @@
     tsdb_model_array    its named arrays: a JSON shape, and little-endian float64 in C order
     tsdb_model_vectors  its rows' vectors, in chunks: ascending ids and their revisions as
                         little-endian int64, vectors as float64. An id belongs to the first chunk
-                        whose last_id reaches it
+                        whose last_id reaches it. After the revisions comes the chunk's checksum
+    tsdb_model_seal     the checksum of its row and its arrays
 
 A stored vector counts only while its row has the stored revision. `token` is random and changes
 with every write to the model, so anything remembered under it stays right, through rollbacks too.
+A database of format 1 has neither checksum.
 """
 
 import json
 import secrets
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 import apsw
@@ -20,12 +22,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tsdb.errors import DatabaseError, NotSupportedError
+from tsdb.store.values import checksum
 
 Ids = NDArray[np.int64]
 
 FORMAT = 1
 
 _CHUNK_BYTES = 2**16
+_CHECKSUM_BYTES = 8
+_CHUNKS = "SELECT last_id, ids, revisions, vectors FROM main.tsdb_model_vectors WHERE model = ?"
+_ARRAYS = "SELECT name, shape, data FROM main.tsdb_model_array WHERE model = ? ORDER BY name"
 _SCHEMA = """
 CREATE TABLE IF NOT EXISTS main.tsdb_model(
     key INTEGER PRIMARY KEY, name TEXT NOT NULL UNIQUE COLLATE NOCASE, kind TEXT NOT NULL,
@@ -36,6 +42,7 @@ CREATE TABLE IF NOT EXISTS main.tsdb_model_array(
 CREATE TABLE IF NOT EXISTS main.tsdb_model_vectors(
     model INTEGER NOT NULL, last_id INTEGER NOT NULL, ids BLOB NOT NULL, revisions BLOB NOT NULL,
     vectors BLOB NOT NULL, UNIQUE (model, last_id));
+CREATE TABLE IF NOT EXISTS main.tsdb_model_seal(model INTEGER PRIMARY KEY, checksum INTEGER NOT NULL);
 """
 
 
@@ -47,6 +54,13 @@ class StoredModel(NamedTuple):
     format: int
     token: int
     facts: str
+
+
+class Chunk(NamedTuple):
+    last_id: int
+    ids: Ids
+    revisions: Ids
+    vectors: NDArray[np.float64]
 
 
 class Vectors(NamedTuple):
@@ -92,6 +106,45 @@ def _add_arrays(db: apsw.Connection, key: int, arrays: dict[str, NDArray[Any]]) 
     for part, array in arrays.items():
         shape, data = json.dumps(array.shape), array.astype("<f8").tobytes()
         _query(db, "INSERT INTO main.tsdb_model_array VALUES (?, ?, ?, ?)", key, part, shape, data)
+    if _has_checksums(db):
+        _seal(db, key)
+
+
+def _has_checksums(db: apsw.Connection) -> bool:
+    return _query(db, "SELECT format FROM main.tsdb_store") != [(1,)]
+
+
+def _seal(db: apsw.Connection, key: int) -> None:
+    [row] = _query(db, "SELECT * FROM main.tsdb_model WHERE key = ?", key)
+    seal = _checksum_of(StoredModel(*row), _query(db, _ARRAYS, key))
+    _query(db, "REPLACE INTO main.tsdb_model_seal VALUES (?, ?)", key, seal)
+
+
+def _checksum_of(model: StoredModel, stored: list[Any]) -> int:
+    parts = [part for row in stored for part in row]
+    return _chained(model.key, model.kind, model.collection, model.format, model.facts, *parts)
+
+
+def _chunk_checksum(key: int, *chunk: Any) -> bytes:
+    return _chained(key, *chunk).to_bytes(_CHECKSUM_BYTES, "little")
+
+
+def _chained(seed: int, *values: Any) -> int:
+    """The checksum of some SQL values of any type."""
+    for value in values:
+        seed = checksum(seed, value if isinstance(value, bytes) else str(value).encode())
+    return seed
+
+
+def add_checksums(db: apsw.Connection, key: int) -> None:
+    """As its database is migrated."""
+    _query(db, _SCHEMA)
+    _seal(db, key)
+    for (last_id,) in _query(db, "SELECT last_id FROM main.tsdb_model_vectors WHERE model = ?", key):
+        [chunk] = _query(db, f"{_CHUNKS} AND last_id = ?", key, last_id)
+        if isinstance(revisions := chunk[2], bytes):
+            update = "UPDATE main.tsdb_model_vectors SET revisions = ? WHERE model = ? AND last_id = ?"
+            _query(db, update, revisions + _chunk_checksum(key, *chunk), key, last_id)
 
 
 def arrays(db: apsw.Connection, model: StoredModel) -> dict[str, NDArray[np.float64]]:
@@ -101,8 +154,14 @@ def arrays(db: apsw.Connection, model: StoredModel) -> dict[str, NDArray[np.floa
         raise NotSupportedError(
             f"the model {model.name!r} has format {model.format}, and this version of tsdb reads {FORMAT}"
         )
-    stored = _query(db, "SELECT name, shape, data FROM main.tsdb_model_array WHERE model = ?", model.key)
-    return {name: _decoded(model, data, "<f8", json.loads(shape)) for name, shape, data in stored}
+    stored = _query(db, _ARRAYS, model.key)
+    seal = "SELECT 1 FROM main.tsdb_model_seal WHERE model = ? AND checksum = ?"
+    if _has_checksums(db) and not _query(db, seal, model.key, _checksum_of(model, stored)):
+        raise damaged(model)
+    try:
+        return {name: np.frombuffer(data, "<f8").reshape(json.loads(shape)) for name, shape, data in stored}
+    except (TypeError, ValueError, RecursionError):
+        raise damaged(model) from None
 
 
 def rename(db: apsw.Connection, name: str, new_name: str) -> None:
@@ -110,7 +169,9 @@ def rename(db: apsw.Connection, name: str, new_name: str) -> None:
 
 
 def remove(db: apsw.Connection, key: int) -> None:
+    _query(db, _SCHEMA)
     for table, column in (
+        ("tsdb_model_seal", "model"),
         ("tsdb_model_vectors", "model"),
         ("tsdb_model_array", "model"),
         ("tsdb_model", "key"),
@@ -121,7 +182,7 @@ def remove(db: apsw.Connection, key: int) -> None:
 def stored_bytes(db: apsw.Connection, key: int) -> int:
     query = """
         SELECT (SELECT total(length(data)) FROM main.tsdb_model_array WHERE model = ?1)
-            + total(length(ids) + length(revisions) + length(vectors))
+            + total(2 * length(ids) + length(vectors))
         FROM main.tsdb_model_vectors WHERE model = ?1"""
     return int(_query(db, query, key)[0][0])
 
@@ -129,19 +190,32 @@ def stored_bytes(db: apsw.Connection, key: int) -> int:
 def read_vectors(db: apsw.Connection, model: StoredModel, ids: Ids, revisions: Ids, dims: int) -> Vectors:
     """The vectors of the sorted `ids`, and which were stored at these revisions. The rest are arbitrary."""
     values, known = np.zeros((len(ids), dims)), np.zeros(len(ids), bool)
-    query = """
-        SELECT last_id, ids, revisions, vectors FROM main.tsdb_model_vectors
-        WHERE model = ? AND last_id >= ? ORDER BY last_id LIMIT 1"""
-    start = 0
+    query, start = f"{_CHUNKS} AND last_id >= ? ORDER BY last_id LIMIT 1", 0
     while start < len(ids) and (found := _query(db, query, model.key, int(ids[start]))):
-        last_id, id_bytes, revision_bytes, vector_bytes = found[0]
-        wanted = slice(start, start := int(ids.searchsorted(last_id, "right")))
-        stored = _decoded(model, id_bytes, "<i8", [-1])
-        at = stored.searchsorted(ids[wanted], "right") - 1
-        values[wanted] = _decoded(model, vector_bytes, "<f8", [len(stored), dims])[at]
-        unchanged = _decoded(model, revision_bytes, "<i8", [len(stored)])[at] == revisions[wanted]
-        known[wanted] = unchanged & (stored[at] == ids[wanted])
+        chunk = _chunk(db, model, dims, found[0])
+        wanted = slice(start, start := int(ids.searchsorted(chunk.last_id, "right")))
+        at = chunk.ids.searchsorted(ids[wanted], "right") - 1
+        values[wanted] = chunk.vectors[at]
+        known[wanted] = (chunk.revisions[at] == revisions[wanted]) & (chunk.ids[at] == ids[wanted])
     return Vectors(values, known)
+
+
+def vector_chunks(db: apsw.Connection, model: StoredModel, dims: int) -> Iterator[Chunk]:
+    return (_chunk(db, model, dims, row) for row in db.execute(_CHUNKS, (model.key,)))
+
+
+def _chunk(db: apsw.Connection, model: StoredModel, dims: int, row: Any) -> Chunk:
+    last_id, ids, sealed, vectors = row
+    try:
+        revisions, found = sealed[: len(ids)], sealed[len(ids) :]
+        is_sound = found == _chunk_checksum(model.key, last_id, ids, revisions, vectors)
+        ids, revisions = np.frombuffer(ids, "<i8"), np.frombuffer(revisions, "<i8").reshape(len(ids) // 8)
+        chunk = Chunk(last_id, ids, revisions, np.frombuffer(vectors, "<f8").reshape(len(ids), dims))
+        if (is_sound or not (found or _has_checksums(db))) and last_id == ids[-1]:
+            return chunk
+    except (TypeError, ValueError, IndexError):
+        pass
+    raise damaged(model)
 
 
 def write_vectors(
@@ -153,7 +227,7 @@ def write_vectors(
     """
     _query(db, "UPDATE main.tsdb_model SET token = ? WHERE key = ?", secrets.randbits(63), key)
     delete = "DELETE FROM main.tsdb_model_vectors WHERE model = ? AND last_id BETWEEN ? AND ?"
-    first = -(2**63)
+    first, has_checksums = -(2**63), _has_checksums(db)
     for ids, revisions, vectors in parts:
         _query(db, delete, key, first, int(ids[-1]))
         first = int(ids[-1]) + 1
@@ -161,8 +235,9 @@ def write_vectors(
         for start in range(0, len(ids), rows):
             chunk = slice(start, start + rows)
             arrays = ids[chunk].astype("<i8"), revisions[chunk].astype("<i8"), vectors[chunk].astype("<f8")
-            blobs = (array.tobytes() for array in arrays)
-            last_id = int(ids[chunk][-1])
+            blobs, last_id = [array.tobytes() for array in arrays], int(ids[chunk][-1])
+            if has_checksums:
+                blobs[1] += _chunk_checksum(key, last_id, *blobs)
             _query(db, "INSERT INTO main.tsdb_model_vectors VALUES (?, ?, ?, ?, ?)", key, last_id, *blobs)
     if first < 2**63:
         _query(db, delete, key, first, 2**63 - 1)
@@ -172,17 +247,5 @@ def damaged(model: StoredModel) -> DatabaseError:
     return DatabaseError(f"the model {model.name!r} is damaged; drop it and fit it again")
 
 
-def array_shapes(db: apsw.Connection, key: int) -> dict[str, list[int]]:
-    stored = _query(db, "SELECT name, shape FROM main.tsdb_model_array WHERE model = ?", key)
-    return {name: json.loads(shape) for name, shape in stored}
-
-
 def _query(db: apsw.Connection, sql: str, *values: Any) -> list[Any]:
     return db.execute(sql, values).fetchall()
-
-
-def _decoded(model: StoredModel, data: bytes, kind: str, shape: list[int]) -> NDArray[Any]:
-    try:
-        return np.frombuffer(data, kind).reshape(shape)
-    except (TypeError, ValueError):
-        raise damaged(model) from None

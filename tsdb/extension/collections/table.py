@@ -21,7 +21,6 @@ from tsdb.store.collection import Collection
 from tsdb.store.definition import Settings
 from tsdb.store.models import models_of
 from tsdb.store.schema import RECORDING
-from tsdb.store.upkeep import check
 from tsdb.store.writing import runs
 from tsdb.store.writing.writer import AlreadyTaken, CollectionWriter
 
@@ -37,9 +36,6 @@ def register(session: Session) -> None:
     session.db.create_module("tsdb", module, use_bestindex_object=True, use_no_change=True, iVersion=2)
     create_table_function(
         session.db, "tsdb_collections", _SUMMARY, lambda: list(map(_summary, session.catalog.collections()))
-    )
-    create_table_function(
-        session.db, "tsdb_check", "collection, problem", lambda: check.problems(session.catalog)
     )
 
 

@@ -9,7 +9,7 @@ from typing import Any
 import apsw
 import numpy as np
 
-from tsdb.errors import DataError, NotSupportedError
+from tsdb.errors import DataError, NotSupportedError, ProgrammingError
 from tsdb.extension.models.selection import fingerprint
 from tsdb.extension.shape_rows import batches, padded_batches, unordered_batches
 from tsdb.mining.kinds import KINDS, Fit, kind_of
@@ -69,11 +69,42 @@ def stored_form(model: Fit, where: str | None, source: list[int]) -> tuple[dict[
 def load(db: apsw.Connection, entry: models.StoredModel) -> Fit:
     if not (kind := KINDS.get(entry.kind)):
         raise NotSupportedError(f"this version of tsdb has no {entry.kind} models, such as {entry.name!r}")
-    arrays = models.arrays(db, entry)
+    facts, _, arrays = checked_parts(db, entry)
+    del facts["where"]
+    facts.pop("source", None)
+    try:
+        return kind.load()(**facts | {"options": kind.options(**facts["options"])}, **arrays)
+    except TypeError:
+        raise models.damaged(entry) from None
+
+
+def checked_parts(
+    db: apsw.Connection, entry: models.StoredModel
+) -> tuple[dict[str, Any], dict[str, int], dict[str, Any]]:
+    """Its facts, the size of each axis, and its arrays. Kernels trust these, and a checksum can be forged."""
+    kind, arrays, sizes = KINDS[entry.kind], models.arrays(db, entry), dict[str, int]()
     try:
         facts = json.loads(entry.facts)
-        del facts["where"]
-        facts.pop("source", None)
-        return kind.load()(**facts | {"options": kind.options(**facts["options"])}, **arrays)
-    except (ValueError, TypeError, KeyError):
-        raise models.damaged(entry) from None
+        kind.options.parse(**facts["options"])
+        figures = [value for name, value in facts.items() if name not in ("options", "where", "source")]
+        is_sound = (
+            None not in (facts["options"][name] for name in _never_none(kind.options))
+            and isinstance(facts["where"], str | None)
+            and all(type(figure) in (int, float) and figure >= 0 for figure in figures)
+            and arrays.keys() == kind.axes.keys()
+            and all(
+                size == sizes.setdefault(axis, size) > 0
+                for name, axes in kind.axes.items()
+                for axis, size in zip(axes, arrays[name].shape, strict=True)
+            )
+            and (kind.any_lengths or all(np.isfinite(array).all() for array in arrays.values()))
+        )
+    except (ValueError, TypeError, KeyError, AttributeError, RecursionError, ProgrammingError):
+        is_sound = False
+    if not is_sound:
+        raise models.damaged(entry)
+    return facts, sizes, arrays
+
+
+def _never_none(options: Any) -> list[str]:
+    return [field.name for field in dataclasses.fields(options) if field.default is not None]

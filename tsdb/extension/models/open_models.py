@@ -5,7 +5,7 @@ from typing import Any
 
 from tsdb.errors import OperationalError, ProgrammingError
 from tsdb.extension.models.fitted import Fitted
-from tsdb.extension.models.fitting import load
+from tsdb.extension.models.fitting import checked_parts, load
 from tsdb.extension.models.vectors import FittedGrail
 from tsdb.extension.session import Session
 from tsdb.extension.table_function import SqlRow
@@ -21,7 +21,7 @@ _MOST_OPEN = 4
 class OpenModels:
     def __init__(self, session: Session) -> None:
         self.session = session
-        self._open: dict[int, Fitted[Any]] = {}  # By token, least recently used first.
+        self._open: dict[tuple[int, int], Fitted[Any]] = {}  # By key and token, least recently used first.
 
     def get(self, name: Any, kind: ModelKind) -> Fitted[Any]:
         entry = find_model(self.session, name)
@@ -29,10 +29,10 @@ class OpenModels:
             raise ProgrammingError(
                 f"{entry.name!r} is a {entry.kind} model, and this needs a {kind.name} model"
             )
-        if not (fitted := self._open.pop(entry.token, None)):
+        if not (fitted := self._open.pop(version := (entry.key, entry.token), None)):
             opener: type[Fitted[Any]] = FittedGrail if kind.stores_vectors else Fitted
             fitted = opener(self.session, entry, load(self.session.db, entry))
-        fitted.entry, self._open[entry.token] = entry, fitted
+        fitted.entry, self._open[version] = entry, fitted
         if len(self._open) > _MOST_OPEN:
             del self._open[next(iter(self._open))]
         return fitted
@@ -46,12 +46,11 @@ class OpenModels:
         db = self.session.db
         rows: list[SqlRow] = []
         for entry in models.entries(db):
-            facts, shapes = json.loads(entry.facts), models.array_shapes(db, entry.key)
-            settings = facts.pop("options") | facts
-            settings.pop("source", None)
-            if kind := KINDS.get(entry.kind):  # A later version may have stored another.
-                for array, axes in kind.axes.items():
-                    settings.update(zip(axes, shapes[array]))
+            settings = {}
+            if entry.kind in KINDS:  # A later version may have stored another.
+                facts, sizes, _ = checked_parts(db, entry)
+                settings = facts.pop("options") | facts | sizes
+                settings.pop("source", None)
             collection = self.session.catalog.collection_by_key(entry.collection).name
             head = entry.name, entry.kind, collection, models.stored_bytes(db, entry.key)
             rows.append((*head, *map(settings.get, _FACTS.split(", ")), json.dumps(settings)))

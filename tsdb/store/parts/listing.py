@@ -1,7 +1,7 @@
 """What SQLite alone can say of a collection: its definition, and its rows' ids, lengths and places."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
 
@@ -13,7 +13,7 @@ from tsdb.clock import Clock
 from tsdb.errors import DatabaseError, DataError, ProgrammingError
 from tsdb.sqltext import BUILT_IN
 from tsdb.store import definition
-from tsdb.store.schema import ADDED_COLUMNS, ADDED_TABLES, RECORDING, Tables, select_integers
+from tsdb.store.schema import ADDED_COLUMNS, ADDED_TABLES, BUFFERED, RECORDING, Tables, select_integers
 from tsdb.store.store import Store
 from tsdb.store.values import checksum
 from tsdb.times import MICROSECONDS
@@ -21,6 +21,7 @@ from tsdb.times import MICROSECONDS
 Ids = NDArray[np.int64]
 
 _IDS_AT_ONCE = 1 << 16
+_MOST_STORED_TOGETHER = 1 << 16  # No record, chunk or piece has more points.
 
 
 class Stamp(NamedTuple):
@@ -63,7 +64,9 @@ class Listing:
                 raise self.damaged(f"{what.format(seed)} fails its checksum")
 
     def stamp(self) -> Stamp:
-        return Stamp(*self.db.execute(self._stamp_sql).get)
+        if not (found := self.db.execute(self._stamp_sql).get):
+            raise self.damaged("it is not in the catalog")
+        return Stamp(*found)
 
     def restamp(self, part: str) -> None:
         self.db.execute(
@@ -82,7 +85,40 @@ class Listing:
     def locate(self, row: int) -> tuple[int, int] | None:
         """A row's place and length."""
         sql = f"SELECT tsdb_place, tsdb_length FROM {self.tables.rows} WHERE id = ?"
-        return self.db.execute(sql, (row,)).get
+        found: tuple[int, int] | None = self.db.execute(sql, (row,)).get
+        if found:
+            self.check_integers(found)
+            self._check_length(row, found[1])
+        return found
+
+    # The rows table has no checksums. What it says is compared with what it points to, but must first be
+    # fit to size an array by.
+
+    def check_integers(self, values: Iterable[object]) -> None:
+        if not set(map(type, values)) <= {int}:
+            raise self._malformed()
+
+    def _check_length(self, row: int, length: int) -> None:
+        beyond = length - _MOST_STORED_TOGETHER
+        sql = f"SELECT 1 FROM {self.tables.chunks} WHERE id = ? AND start >= ? LIMIT 1"
+        if length < 1 or (beyond > 0 and not self.db.execute(sql, (row, beyond)).fetchall()):
+            raise self.damaged(f"row {row} is listed with {length} points, which it does not have")
+
+    def _select(self, columns: str, source: str, *values: Any) -> Ids:
+        try:
+            found = select_integers(self.db, columns, source, values)
+        except ValueError:
+            raise self._malformed() from None
+        named = dict(zip(columns.split(", "), found))
+        if (places := named.get("tsdb_place")) is not None and ((places < 0) & (places != BUFFERED)).any():
+            raise self._malformed()
+        if (lengths := named.get("tsdb_length")) is not None:
+            for at in np.flatnonzero((lengths < 1) | (lengths > _MOST_STORED_TOGETHER)):
+                self._check_length(int(found[0, at]), int(lengths[at]))
+        return found
+
+    def _malformed(self) -> DatabaseError:
+        return self.damaged("its list of rows is malformed")
 
     def require_times(self) -> None:
         if not self.settings.timed:
@@ -103,11 +139,11 @@ class Listing:
         if ids is not None:
             for start in range(0, len(ids), rows):
                 chosen = apsw.carray(np.ascontiguousarray(ids[start : start + rows], np.int64))
-                if (found := select_integers(self.db, columns, self.tables.chosen_rows, [chosen])).size:
+                if (found := self._select(columns, self.tables.chosen_rows, chosen)).size:
                     yield _by_id(found)
             return
         following, least = f"{self.tables.rows} WHERE id >= ? ORDER BY id LIMIT ?", -(2**63)
-        while least < 2**63 and (found := select_integers(self.db, columns, following, [least, rows])).size:
+        while least < 2**63 and (found := self._select(columns, following, least, rows)).size:
             least = int(found[0].max()) + 1
             yield _by_id(found)
 
@@ -142,7 +178,8 @@ class Listing:
             shortest, longest = self.db.execute(
                 f"SELECT min(tsdb_length), max(tsdb_length) FROM {tables.rows}"
             ).get
-        return shortest or 0, longest or 0
+        self.check_integers(lengths := (shortest or 0, longest or 0))
+        return lengths
 
     def shape(self, ids: Ids | None = None) -> tuple[int, int] | None:
         """The (length, channels) that all these rows must share, or None if there are none."""

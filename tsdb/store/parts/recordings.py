@@ -51,9 +51,11 @@ class Recordings:
 
     def read(self, row: int, start: int, stop: int) -> Series:
         channels, dtype, step_bytes = self._settings.channels, self._settings.dtype, self._settings.step_bytes
-        result, held, done = np.empty((max(stop - start, 0), channels), dtype), list[Any](), 0
+        held: list[Any] = []
+        extents = self.extents(row, start, stop, held)
+        result, done = np.empty((max(stop - start, 0), channels), dtype), 0
         target = result.ctypes.data
-        for address, narrow, skipped, points in self.extents(row, start, stop, held):
+        for address, narrow, skipped, points in extents:
             if narrow:
                 packed = ctypes.string_at(address, narrow_bytes(skipped + points, channels))
                 result[done : done + points] = widened(packed, channels, dtype, skipped, skipped + points)
@@ -77,6 +79,8 @@ class Recordings:
         held += pin, pieces
         found, reached = [], start
         for number, (first, key, expected, tail, length, narrow) in enumerate(entries, 1):
+            if type(first) is not int:
+                raise self._listing.damaged(f"a chunk of row {row} has no position")
             if key is None:
                 address, narrow = np.frombuffer(tail, np.uint8).ctypes.data, False
                 length = len(tail) // self._settings.step_bytes

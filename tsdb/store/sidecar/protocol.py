@@ -213,11 +213,11 @@ class SidecarValues(ValueStore):
                 yield f"{sidecar.path} has values from key {reached} on that nothing names"
             reached = max(reached, stop)
 
-    def back_up(self, live: Iterable[tuple[int, Any]], draft: str, path: str) -> None:
+    def back_up(self, live: Iterable[tuple[int, Any]], draft: str = "", path: str = "") -> None:
         claim = self._claim()
-        self._copy(draft + SUFFIX, Header(claim.format, claim.uuid, claim.next_key, 1), claim.next_key, live)
-        os.replace(draft + SUFFIX, path + SUFFIX)
-        filesystem.sync_folder(path)
+        header = Header(claim.format, uuid4().bytes, claim.next_key, claim.next_key)
+        self._copy(self.sidecar.path, header, claim.next_key, live)
+        self._start_at(1, claim.next_key, header.uuid)
 
     def shrink(self, live: Iterable[tuple[int, Any]]) -> None:
         """The old file and the new both hold every live value, so a crash may leave either."""

@@ -3,7 +3,7 @@
 import heapq
 import os
 import secrets
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Container, Iterator
 from contextlib import closing
 from typing import Any
 
@@ -14,6 +14,7 @@ from tsdb.store import filesystem
 from tsdb.store.catalog import Catalog
 from tsdb.store.collection import Collection
 from tsdb.store.store import Store
+from tsdb.store.upkeep.scrub import scrub
 from tsdb.store.writing import runs
 
 # Removes from a database, or from its copy, what its models hold of deleted rows.
@@ -37,12 +38,19 @@ def backup(catalog: Catalog, path: str, forget: Forget) -> None:
     try:
         try:
             filesystem.touch(draft, filesystem.access_of(store.path))
-            with store.snapshot():
-                _copy_tables(store, draft, forget)
+            with store.snapshot(), closing(apsw.Connection(draft)) as target:
+                target.pragma("synchronous", "off")  # It is synced once, at the end.
+                _copy_tables(store, target)
                 if store.exists():
-                    store.values.back_up(_live_values(catalog, "backup"), draft, path)
-            os.replace(draft, path)
-            filesystem.sync_folder(path)
+                    with closing(Catalog(Store(target, store.runner))) as copy:
+                        _copy_values(catalog, copy)
+                _forget_deleted_rows(target, forget)
+            scrub(draft, store.runner)
+            filesystem.sync_file(draft)
+            for ending in *store.values.file_endings, "":
+                if os.path.exists(draft + ending):
+                    os.replace(draft + ending, path + ending)
+                    filesystem.sync_folder(path)
         finally:
             filesystem.remove(*(draft + ending for ending in endings))
     except OSError as error:
@@ -53,16 +61,34 @@ def backup(catalog: Catalog, path: str, forget: Forget) -> None:
         raise OperationalError(f"cannot copy to {path}: disk I/O error") from None
 
 
-def _copy_tables(store: Store, path: str, forget: Forget) -> None:
-    with closing(apsw.Connection(path)) as target:
-        with target.backup("main", store.db, "main") as copy:
-            while not copy.step(_PAGES_AT_ONCE):
-                store.runner.report("backup", copy.page_count - copy.remaining, copy.page_count)
-        target.pragma("secure_delete", True)
-        forget(target)
+def _copy_tables(store: Store, target: apsw.Connection) -> None:
+    with target.backup("main", store.db, "main") as copy:
+        while not copy.step(_PAGES_AT_ONCE):
+            store.runner.report("backup", copy.page_count - copy.remaining, copy.page_count)
 
 
-def _live_values(catalog: Catalog, task: str) -> Iterator[tuple[int, Any]]:
+def _copy_values(catalog: Catalog, copy: Catalog) -> None:
+    """A run that has lost rows still holds them, so it is packed anew. The others are copied as they are."""
+    worn = [
+        (each, run) for each in catalog.collections() for run in runs.list_runs(each) if run.live < run.rows
+    ]
+    skipped = {key for _, run in worn for key in range(run.first, run.stop)}
+    copy.store.values.back_up(_live_values(catalog, "backup", skipped), "", "")
+    copies = {each.key: each for each in copy.collections()}
+
+    def repack() -> None:
+        for original, run in worn:
+            runs.merge(copies[original.key], [run], original)
+        copy.store.prepare_commit()  # The copy has no virtual table to do this, or what follows the commit.
+
+    if worn:
+        copy.store.atomically(lambda: None, repack)
+        copy.store.committed()
+    for collection in copies.values():
+        _rebuild_tree(collection)
+
+
+def _live_values(catalog: Catalog, task: str, skipped: Container[int] = ()) -> Iterator[tuple[int, Any]]:
     """The (key, value) pairs that the caller's snapshot names, verified and by key."""
     store, collections = catalog.store, catalog.collections()
     total = sum(stop - first for collection in collections for first, stop in collection.key_ranges())
@@ -70,9 +96,16 @@ def _live_values(catalog: Catalog, task: str) -> Iterator[tuple[int, Any]]:
         return
     pin, names = store.values.pin(), heapq.merge(*(collection.values() for collection in collections))
     for done, (key, size, expected) in enumerate(names, 1):
-        yield key, pin.read(key, size, expected)
+        if key not in skipped:
+            yield key, pin.read(key, size, expected)
         if done % _VALUES_PER_REPORT == 0 or done == total:
             store.runner.report(task, done, total)
+
+
+def _forget_deleted_rows(db: apsw.Connection, forget: Forget) -> None:
+    forget(db)
+    if db.table_exists("main", "sqlite_stat4"):  # ANALYZE keeps samples of what was indexed.
+        db.execute("DELETE FROM main.sqlite_stat4")
 
 
 def optimize(catalog: Catalog, forget: Forget) -> None:
@@ -87,7 +120,7 @@ def optimize(catalog: Catalog, forget: Forget) -> None:
         for collection in catalog.collections():
             catalog.statement(collection, runs.repack, collection)
             _rebuild_tree(collection)
-        forget(db)
+        _forget_deleted_rows(db, forget)
         if store.exists():
             store.values.shrink(_live_values(catalog, "optimize"))
         db.execute("VACUUM; PRAGMA main.wal_checkpoint(TRUNCATE)").fetchall()

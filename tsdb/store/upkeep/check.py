@@ -34,8 +34,8 @@ _SYMPTOMS = (
 )
 
 
-def problems(catalog: Catalog) -> list[tuple[str | None, str]]:
-    """Each problem, after the name of its collection if it has one."""
+def problems(catalog: Catalog, more: Iterable[Check]) -> list[tuple[str | None, str]]:
+    """Each problem, after the name of its collection if it has one. `more` are the caller's own checks."""
     store, collections = catalog.store, list[Collection]()
 
     def values() -> Iterator[str]:
@@ -43,8 +43,13 @@ def problems(catalog: Catalog) -> list[tuple[str | None, str]]:
         if store.exists():
             yield from store.values.problems([keys for each in collections for keys in each.key_ranges()])
 
+    def others() -> Iterator[str]:
+        return (text for check in more for text in _outcome(check))
+
     with store.snapshot():
-        found = [(None, text) for check in (values, lambda: _tables(store.db)) for text in _outcome(check)]
+        found = [
+            (None, text) for check in (values, lambda: _tables(store.db), others) for text in _outcome(check)
+        ]
         named = [
             (collection.name, text)
             for collection in collections
@@ -150,6 +155,7 @@ def _buffer(collection: Collection) -> Iterator[str]:
     rows: Any = collection.db.execute(
         f"SELECT id, tsdb_place, tsdb_length, series FROM {tables.buffer} LEFT JOIN {tables.rows} USING (id)"
     )
+    collection.buffered("")
     for row, place, length, blob in rows:
         values = series.as_series(blob, f"row {row} in the write buffer")
         if (place, values.shape, values.dtype) != (BUFFERED, (length, settings.channels), settings.dtype):

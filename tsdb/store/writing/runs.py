@@ -78,15 +78,14 @@ class _PageEntry(NamedTuple):
 _RUN_TYPES = tuple(Run.__annotations__.values())
 
 
-def list_runs(collection: Collection) -> list[Run]:
-    runs = list(
-        itertools.starmap(
-            Run, collection.db.execute(f"SELECT * FROM {collection.tables.runs} ORDER BY first")
-        )
-    )
+def list_runs(collection: Collection, clause: str = "ORDER BY first", *values: int) -> list[Run]:
+    sql = f"SELECT * FROM {collection.tables.runs} {clause}"
+    runs = list(itertools.starmap(Run, collection.db.execute(sql, values)))
     for run in runs:
         if tuple(map(type, run)) != _RUN_TYPES or not (
-            0 < run.pages <= run.rows <= min(run.pages * PAGE_ROWS, RUN_ROWS) and 0 < run.live <= run.rows
+            0 < run.pages <= run.rows <= min(run.pages * PAGE_ROWS, RUN_ROWS)
+            and 0 < run.live <= run.rows
+            and 0 < run.first < run.stop <= run.first + run.pages + run.rows
         ):
             raise collection.damaged(f"run {run.first} is malformed")
     return runs
@@ -193,8 +192,9 @@ def _place_rows(collection: Collection, pages: list[_KeyedPage]) -> None:
     insert_rows(collection.db, insertion, [ids[order], places[order]], upsert)
 
 
-def merge(collection: Collection, runs: list[Run]) -> None:
-    """Replace runs of one class with a single run of their live rows."""
+def merge(collection: Collection, runs: list[Run], original: Collection | None = None) -> None:
+    """Replace runs of one class with a single run of their live rows. A copy reads those in its original."""
+    source = original or collection
     db, tables, store = collection.db, collection.tables, collection.store
     ranges = [(run.first, run.stop) for run in runs]
     pages = db.executemany(
@@ -205,7 +205,7 @@ def merge(collection: Collection, runs: list[Run]) -> None:
         raise collection.damaged("its pages and its runs disagree")
     if len(places):
         least = runs[0].length_class
-        sources = collection.pages.sources(store.values.pin(), places)
+        sources = source.pages.sources(source.store.values.pin(), places)
         if not least <= sources.lengths.min() <= sources.lengths.max() <= greatest_in_class(least):
             raise collection.damaged("a page holds a series of the wrong length")
         _write(collection, {least: draft_pages(collection, least, sources)})

@@ -185,14 +185,13 @@ class CollectionWriter:
             self.collection.recordings.remove(row)
         else:
             key, slot = divmod(place, PAGE_ROWS)
-            live = bytearray(cursor.execute(f"SELECT live FROM {tables.pages} WHERE key = ?", (key,)).get)
+            live = cursor.execute(f"SELECT live FROM {tables.pages} WHERE key = ?", (key,)).get
+            found = runs.list_runs(self.collection, "WHERE first <= ? ORDER BY first DESC LIMIT 1", key)
+            if not (found and isinstance(live, bytes) and int.from_bytes(live, "little") >> slot & 1):
+                raise self.collection.damaged(f"row {row} is not where it is said to be")
+            (run,), live = found, bytearray(live)
             live[slot // 8] &= ~(1 << slot % 8)
             cursor.execute(f"UPDATE {tables.pages} SET live = ? WHERE key = ?", (live, key))
-            run = runs.Run(
-                *cursor.execute(
-                    f"SELECT * FROM {tables.runs} WHERE first <= ? ORDER BY first DESC LIMIT 1", (key,)
-                ).get
-            )
             cursor.execute(f"UPDATE {tables.runs} SET live = live - 1 WHERE first = ?", (run.first,))
             if run.live - 1 < run.rows * runs.LEAST_LIVE_SHARE:
                 runs.merge(self.collection, [run._replace(live=run.live - 1)])
