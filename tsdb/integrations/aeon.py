@@ -1,11 +1,11 @@
 """A scikit-learn classifier that takes aeon's parameters and arrays. It does not need aeon."""
 
-import numbers
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from tsdb.checks import real
 from tsdb.integrations.estimators import SpelledBand
 from tsdb.integrations.neighbors import NeighborsClassifier
 
@@ -48,9 +48,7 @@ class KNeighborsTimeSeriesClassifier(NeighborsClassifier):
             return 0
         if "window" not in given:
             return "full"
-        if not isinstance(given["window"], numbers.Real) or not 0 <= float(given["window"]) <= 1:
-            raise ValueError(f"window must be from 0 to 1, not {given['window']!r}")
-        return int(given["window"] * length)
+        return int(real(given["window"], "window", 0, 1) * length)
 
     def _time_first(self, series: NDArray[Any]) -> NDArray[Any]:
         return series.swapaxes(-1, -2)
