@@ -31,6 +31,7 @@ _CALENDAR = re.compile(
     r"|(nov|dec)(ember)?|(mon|fri|sun)(day)?|tue(s|sday)?|wed(nesday)?|thu(rs?|rsday)?|sat(urday)?"
 )
 _AXIS = re.compile(r"(?i:.*[\W_]|)([xyzXYZ])|.*[a-z]([XYZ])")  # Such as x, acc_y or gyroZ.
+_FEWER_CLASSES = 4  # No time step takes so many times fewer values than the next.
 _LEAST_RISING_ROWS = 12  # So many fall in order by chance once in 479 million tables.
 
 
@@ -104,10 +105,18 @@ class WideTable(NamedTuple):
         if len(steps) < 4:
             return
         # A first column may also number the rows, whereas a last one would repeat a few classes.
-        for end, others, share in (steps[0], steps[-3:], 1.0), (steps[-1], steps[-4:-1], 0.5):
-            values = self.numbers(end)
-            varies = len(values) > 3 and 1 < len(np.unique(values)) <= share * len(values)
-            if varies and self._alone(_whole, end, others):
+        for inwards, share in (steps, 1.0), (steps[::-1], 0.5):
+            end, values = inwards[0], self.numbers(inwards[0])
+            distinct = len(np.unique(values))
+            if len(values) < 4 or not 1 < distinct <= share * len(values) or not _whole(values):
+                continue
+            if np.count_nonzero(values) < 2:  # The longest row, among others padded with zeros.
+                continue
+            # Padding may have emptied the far columns, and more labels may fill the near ones.
+            beside_fractions = any(
+                self._alone(_whole, end, others) for others in (inwards[1:4], inwards[-3:])
+            )
+            if beside_fractions or _FEWER_CLASSES * distinct <= len(np.unique(self.numbers(inwards[1]))):
                 raise self._doubt("the column {column} could be labels or values", self.remedies.label, end)
 
     def holds_times(self, column: int, numeric: list[int]) -> DataError:

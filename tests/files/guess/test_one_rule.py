@@ -62,6 +62,7 @@ def test_what_is_no_time_step_is_stored_beside_the_series_or_refused(con, run, f
         (table(LETTERS, sick=CLASSES), "'sick' could be labels"),
         (table(NUMBERED, v12=CLASSES * 1.0), "'v12' could be labels"),
         (table(NUMBERED[1:], {"v0": CLASSES}), "'v0' could be labels"),
+        ((table(NUMBERED) * 1000).round().assign(v0=CLASSES), "'v0' could be labels"),
         (table(sorted(NUMBERED)), "sorted as text, with 'v11' before 'v2'"),
     ],
 )
