@@ -57,10 +57,10 @@ def test_no_command_gives_the_help(run, capsys):
 
 
 def test_check_fails_on_damage(run):
-    np.save("a.npy", np.arange(400_000.0).reshape(-1, 100))
+    np.save("a.npy", np.sqrt(np.arange(400_000.0)).reshape(-1, 100))
     run("load x.db c a.npy")
     stored = Path("x.db-lmdb").read_bytes()
-    Path("x.db-lmdb").write_bytes(stored.replace(np.float64(12345).tobytes(), bytes(8)))
+    Path("x.db-lmdb").write_bytes(stored.replace(np.sqrt(12345.0).tobytes(), bytes(8)))
     assert "x.db has 1 problem" in run.fails("check x.db")
 
 

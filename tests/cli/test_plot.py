@@ -60,7 +60,7 @@ def test_models_are_drawn(run, draw):
     (axes,) = draw("--projection g --color kind")
     points = [tuple(point) for group in axes.collections for point in group.get_offsets().tolist()]
     assert len(axes.collections) == 2 and points == run.rows("SELECT x, y FROM grail_project('g')")
-    assert "there is no kshape model 'g'; there are: m" in run.fails("plot x.db --clusters g")
+    assert "there is no kshape or dtw_kmeans model 'g'; there are: m" in run.fails("plot x.db --clusters g")
 
 
 @pytest.mark.parametrize(
