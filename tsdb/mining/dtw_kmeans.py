@@ -6,7 +6,6 @@ length: in an array, the shorter are padded with NaN.
 
 import functools
 import hashlib
-import itertools
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -42,6 +41,7 @@ from tsdb.series import NORMALIZATIONS, Series, unpadded
 _LEAST_GAIN = 1e-4  # A start ends with the round that lowers its cost by no more than this share.
 _LEAST_GAIN_OF_AVERAGE = 1e-5
 _CENTROIDS_PER_PASS = 256
+_ROWS_PER_CLUSTER, _LARGEST_SHARE, _SAMPLE_ROUNDS = 512, 1 / 8, 100
 _CANDIDATES, _CANDIDATE_VALUES = 256, 2**21
 _CELLS_TO_A_COMPARISON = 32  # For each value: they take about as long as SBD, by which blocks are sized.
 
@@ -124,32 +124,57 @@ class _Fitting:
         if k > count:
             raise DataError(f"k={k} clusters need at least {k} series, but there are {count}")
         rng = np.random.default_rng(options.seed)
-        candidates, extent = self._candidates(rng)
-        starts = (candidates.start(k, rng) for _ in range(options.n_init))
+        (candidates, extent), sample = self._candidates(rng), self._sample()
         winners: list[Run] = []
         for group in range(self._groups):
-            runs = [
-                Run(start, extent, options.max_iter, least_gain)
-                for start in itertools.islice(starts, self._together)
-            ]
-            while live := [run for run in runs if not run.finished]:
-                step = functools.partial(_tallies, [(run.trial, run.scales) for run in live], self._band)
-                number = 2 + group * (options.max_iter + 1) + min(run.iterations for run in live)
-                for run, found in zip(live, self._pass(number, step, _merge_each, k * len(live))):
-                    run.advance(found)
+            together = min(self._together, options.n_init - group * self._together)
+            starts = [candidates.start(k, rng) for _ in range(together)]
+            if sample:  # A cluster that is empty there may be a rare group's, so it stays as it is.
+                runs = [Run(start, extent, _SAMPLE_ROUNDS, least_gain, repairs=False) for start in starts]
+                while self._advance(runs, sample, None):
+                    pass
+                starts = [run.centroids for run in runs]
+            runs = [Run(start, extent, options.max_iter, least_gain, repairs=True) for start in starts]
+            first_pass = 2 + group * (options.max_iter + 1)
+            if sample:  # They have little more to gain, so only the one that suits all rows best goes on.
+                while self._advance(
+                    [run for run in runs if not run.iterations], self._population, first_pass
+                ):
+                    pass
+                runs = [min(runs, key=lambda run: run.cost)]
+            while self._advance(runs, self._population, first_pass):
+                pass
             winners = [min(winners + runs, key=lambda run: run.cost)]
         self._report(self._total, self._total)
         (best,) = winners
         centroids = best.centroids[:, : Located.padded(best.centroids).lengths.max()].copy()
-        return DtwKMeans(
-            options, centroids, count, float(min(best.cost, Fraction(sys.float_info.max))), best.iterations
-        )
+        inertia = float(min(best.cost, Fraction(sys.float_info.max)))
+        return DtwKMeans(options, centroids, count, inertia, best.iterations)
+
+    def _advance(self, runs: list[Run], population: Population, first_pass: int | None) -> bool:
+        """Make one pass for the runs that have not finished, if there are any."""
+        if live := [run for run in runs if not run.finished]:
+            step = functools.partial(_tallies, [(run.trial, run.scales) for run in live], self._band)
+            number = first_pass and first_pass + min(run.iterations for run in live)
+            tallies = self._pass(population, number, step, _merge_each, self._options.k * len(live))
+            for run, found in zip(live, tallies):
+                run.advance(found)
+        return bool(live)
+
+    def _sample(self) -> Population | None:
+        """Of a large population, enough rows to take the starts most of the way."""
+        share = _ROWS_PER_CLUSTER * self._options.k / self._population.count
+        if share > _LARGEST_SHARE:
+            return None
+        sample = self._population.sample(share, self._options.seed)
+        return sample if sample.count else None  # Rows that share an id, as on Spark, are left out together.
 
     def _candidates(self, rng: np.random.Generator) -> tuple[Candidates, Extent]:
         """A random sample. It could miss a rare group, so the rows farthest from all of it join it."""
         k, count, (longest, channels) = self._options.k, self._population.count, self._population.shape
         size = max(min(_CANDIDATES, _CANDIDATE_VALUES // (longest * channels)), 4 * k)
-        sample, extent = self._pass(0, functools.partial(_survey, size, self._options.seed), _merge_each, 0)
+        survey = functools.partial(_survey, size, self._options.seed)
+        sample, extent = self._pass(self._population, 0, survey, _merge_each, 0)
         check_alignable(self._band, extent.shortest, extent.longest)
         poll = functools.partial(self._progress, 0, 0)
         candidates = Candidates(sample.payload, np.ones(len(sample.ids)), self._band, poll)
@@ -157,18 +182,20 @@ class _Fitting:
             return candidates, extent
         spread = candidates.series[candidates.spread(k, rng, 1)[0]]
         step = functools.partial(_farthest, min(size // 4, count - size), spread, self._band)
-        farthest = self._pass(1, step, Least.merge, k)
+        farthest = self._pass(self._population, 1, step, Least.merge, k)
         others = sample.payload[~np.isin(sample.ids, farthest.ids)]
         weights = np.ones(len(farthest.ids) + len(others))
         weights[len(farthest.ids) :] = (count - len(farthest.ids)) / max(len(others), 1)
         return Candidates(joined([farthest.payload, others]), weights, self._band, poll), extent
 
-    def _pass(self, number: int, step: Any, merge: Any, centroids: int) -> Any:
-        comparisons = _comparisons(centroids, self._population.shape[0], self._band)
-        return self._population.reduce(step, merge, comparisons, functools.partial(self._progress, number))
+    def _pass(self, population: Population, number: int | None, step: Any, merge: Any, centroids: int) -> Any:
+        """Only one with a number counts as progress."""
+        comparisons = _comparisons(centroids, population.shape[0], self._band)
+        return population.reduce(step, merge, comparisons, functools.partial(self._progress, number))
 
-    def _progress(self, pass_number: int, rows: int) -> None:
-        self._reached = max(self._reached, pass_number * self._population.count + rows)
+    def _progress(self, pass_number: int | None, rows: int) -> None:
+        if pass_number is not None:
+            self._reached = max(self._reached, pass_number * self._population.count + rows)
         self._report(self._reached, self._total)
 
 

@@ -91,7 +91,10 @@ def _total(squares: Floats) -> Fraction:
 class Run:
     """Give `advance` the tally of `trial` at `scales` until it has `finished`."""
 
-    def __init__(self, start: Floats, extent: Extent, max_iter: int, least_gain: float) -> None:
+    def __init__(
+        self, start: Floats, extent: Extent, max_iter: int, least_gain: float, repairs: bool
+    ) -> None:
+        self._most_repairs = len(start) * repairs
         self._extent, self._max_iter, self._least_gain = extent, max_iter, Fraction(least_gain)
         self.trial = self.centroids = start
         self.scales: Floats | None = extent.scales(None)
@@ -120,7 +123,7 @@ class Run:
         """
         empty, misfits, k = np.flatnonzero(tally.sizes == 0), tally.misfits, len(self.trial)
         spares = misfits.payload[misfits.keys < 0][: len(empty)]
-        if not len(spares) or self._repairs == k:
+        if not len(spares) or self._repairs == self._most_repairs:
             return False
         places = np.arange(k)
         places[empty[: len(spares)]] = k + np.arange(len(spares))

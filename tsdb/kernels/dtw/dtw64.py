@@ -19,6 +19,7 @@ from tsdb.kernels.compiler.vectors import (
     DOUBLE_LANES,
     Vector,
     at_most,
+    cost_minimum,
     load,
     maximum,
     minimum,
@@ -34,6 +35,8 @@ MOVE_BYTES = 2  # A cell has a bit for each lane whose path steps back in both s
 
 _STRIP_BITS = STRIP.bit_length() - 1
 _STRIP_ITEMS = STRIP * LANES
+# Only AVX-512 has a minimum of 64-bit integers. It takes other ports than that of floats.
+_other_minimum = cost_minimum if DOUBLE_LANES == 8 else minimum
 
 
 @struct
@@ -170,7 +173,7 @@ def _advance(
                 at_most(first[row], column) & at_most(column, last[row]), cost, splat(math.inf, LANES)
             )
         before = left[row]
-        best = minimum(minimum(corner, before), above)
+        best = minimum(_other_minimum(corner, before), above)
         if traced:
             moves[(i * STRIP + row) * MOVE_BYTES] = at_most(corner, best)
             moves[(i * STRIP + row) * MOVE_BYTES + 1] = at_most(before, best)

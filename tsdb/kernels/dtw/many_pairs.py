@@ -158,22 +158,37 @@ def _add(
     address: int, queries: Any, sizes: Any, series: Any, lengths: Any, scales: Any, targets: Any
 ) -> None:
     lanes, limits, totals = _lanes_at(address), local(LANES, np.float64), local(LANES, np.float64)
-    channels = lanes.channels
+    at_i, at_j = local(LANES, np.int64), local(LANES, np.int64)
+    gains, into = offset(scales, 0), offset(targets, 0)
     for lane in range(LANES):
         limits[lane] = math.inf
     for first in range(0, len(series), LANES):
         _seat_pairs(lanes, queries, sizes, series, lengths, first)
         warp(lanes, limits, totals, True)
-        for lane in range(minimum(LANES, len(series) - first)):
-            pair = first + lane
-            query, values = pointer(queries[pair], np.float64), pointer(series[pair], np.float64)
-            sums, i, j = pointer(targets[pair], np.int64), sizes[pair] - 1, lengths[pair] - 1
-            while i >= 0 and totals[lane] < math.inf:
-                for channel in range(channels):
-                    difference = values[j * channels + channel] - query[i * channels + channel]
-                    sums[i * (channels + 1) + channel] += np.int64(difference * scales[channel])
-                sums[i * (channels + 1) + channels] += 1
-                i, j = step_back(lanes, lane, i, j)
+        for lane in range(LANES):
+            pair = minimum(first + lane, len(series) - 1)
+            walks = pair == first + lane and totals[lane] < math.inf
+            at_i[lane], at_j[lane] = sizes[pair] - 1 if walks else -1, lengths[pair] - 1
+        walking = True
+        while walking:  # The lanes step in turn, as each step has to wait for its lane's last.
+            walking = False
+            for lane in range(LANES):
+                if at_i[lane] >= 0:
+                    _add_cell(lanes, lane, at_i[lane], at_j[lane], gains, into[first + lane])
+                    at_i[lane], at_j[lane] = step_back(lanes, lane, at_i[lane], at_j[lane])
+                    walking = True
+
+
+@routine(forceinline=True)
+def _add_cell(lanes: PairLanes, lane: int, i: int, j: int, scales: Any, target: int) -> None:
+    channels = lanes.channels
+    query = offset(pointer(lanes.queries.addresses[lane], np.float64), i * channels)
+    point = offset(pointer(lanes.series.addresses[lane], np.float64), j * channels)
+    sums = offset(pointer(target, np.int64), i * (channels + 1))
+    sums[0] += np.int64((point[0] - query[0]) * scales[0])
+    for channel in range(1, channels):
+        sums[channel] += np.int64((point[channel] - query[channel]) * scales[channel])
+    sums[channels] += 1
 
 
 @kernel
