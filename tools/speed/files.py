@@ -68,7 +68,7 @@ def generate(shape: str, size: int, path: Path) -> Path:
     """A table that would take `size` bytes as CSV."""
     columns, line_bytes, *_ = SHAPES[shape]
     query = f"SELECT {columns} FROM range({int(size / line_bytes)}) AS lines(n)"
-    _duckdb(f"COPY ({query}) TO {quote_text(str(path))}", path.parent)
+    run_duckdb(f"COPY ({query}) TO {quote_text(str(path))}", path.parent)
     return path
 
 
@@ -76,41 +76,41 @@ def loading(path: Path) -> Iterator[Result]:
     _, _, flags, order = SHAPES[path.stem]
     name, rows = f"load: {path.stem} {path.suffix[1:]}", f"FROM {quote_text(str(path))} {order}"
     with TemporaryDirectory(dir=path.parent) as folder:
-        ours, resident = _python("-m", "tsdb", "load", f"{folder}/x.db", "t", str(path), *flags)
+        ours, resident = run_python("-m", "tsdb", "load", f"{folder}/x.db", "t", str(path), *flags)
         note = f"{path.stat().st_size / 1e6:,.0f} MB file; {resident / 1e6:.0f} MB resident at most"
         peer = f"DuckDB {'reads and sorts' if order else 'reads'} it, storing nothing"
-        yield Result(name, ours, peer, _duckdb(rows, Path(folder)), note)
+        yield Result(name, ours, peer, run_duckdb(rows, Path(folder)), note)
         if not order:
             storing = f"ATTACH {quote_text(f'{folder}/duck.db')} AS d; CREATE TABLE d.t AS {rows}"
-            yield Result(name.replace(":", ","), ours, "DuckDB stores it", _duckdb(storing, Path(folder)))
+            yield Result(name.replace(":", ","), ours, "DuckDB stores it", run_duckdb(storing, Path(folder)))
 
 
 def exporting(path: Path, suffix: str) -> Result:
     with TemporaryDirectory(dir=path.parent) as folder:
         database, output = f"{folder}/x.db", f"{folder}/out{suffix}"
-        _python("-m", "tsdb", "load", database, "t", str(path))
-        ours, _ = _python("-m", "tsdb", "export", database, "t", output)
+        run_python("-m", "tsdb", "load", database, "t", str(path))
+        ours, _ = run_python("-m", "tsdb", "export", database, "t", output)
         note = f"{Path(output).stat().st_size / 1e6:,.0f} MB file"
-        theirs = _duckdb(f"COPY (FROM {quote_text(str(path))}) TO {quote_text(output)}", Path(folder))
+        theirs = run_duckdb(f"COPY (FROM {quote_text(str(path))}) TO {quote_text(output)}", Path(folder))
     return Result(f"export: {suffix[1:]}", ours, "DuckDB writes it from Parquet", theirs, note)
 
 
 def _starting() -> Iterator[Result]:
-    bare, _ = _python("-c", "import sqlite3", repeats=5)
-    yield Result("start-up, --help", _python("-m", "tsdb", "--help", repeats=5)[0], "import sqlite3", bare)
+    bare, _ = run_python("-c", "import sqlite3", repeats=5)
+    yield Result("start-up, --help", run_python("-m", "tsdb", "--help", repeats=5)[0], "import sqlite3", bare)
     with TemporaryDirectory() as folder:
-        _python("-m", "tsdb", "demo", database := f"{folder}/x.db")
+        run_python("-m", "tsdb", "demo", database := f"{folder}/x.db")
         search = "SELECT * FROM dtw_knn((SELECT series FROM signals WHERE id = 1), 5)"
-        ours, _ = _python("-m", "tsdb", "sql", database, search, repeats=3)
-    yield Result("start-up, a search", ours, "import numba", _python("-c", "import numba", repeats=3)[0])
+        ours, _ = run_python("-m", "tsdb", "sql", database, search, repeats=3)
+    yield Result("start-up, a search", ours, "import numba", run_python("-c", "import numba", repeats=3)[0])
 
 
-def _duckdb(sql: str, scratch: Path) -> Measure:
+def run_duckdb(sql: str, scratch: Path) -> Measure:
     memory = "1GB" if "ORDER BY" in sql else "4GB"  # Its sort, like ours, has to spill.
-    return _python("-c", _DUCKDB, sql, str(scratch), memory)[0]
+    return run_python("-c", _DUCKDB, sql, str(scratch), memory)[0]
 
 
-def _python(*arguments: str, repeats: int = 1) -> tuple[Measure, int]:
+def run_python(*arguments: str, repeats: int = 1) -> tuple[Measure, int]:
     """A process's time, and its peak resident bytes, mapped files included."""
     peaks = []
 

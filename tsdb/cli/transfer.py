@@ -8,8 +8,6 @@ from pathlib import Path
 from tsdb.cli.database import opened
 from tsdb.cli.output import shown
 from tsdb.cli.terminal import for_csv
-from tsdb.dbapi.bulk import readings
-from tsdb.dbapi.internal import in_session
 from tsdb.errors import ProgrammingError
 
 
@@ -27,13 +25,10 @@ def load(arguments: Namespace) -> None:
 
 
 def trim(arguments: Namespace) -> None:
+    # Fewer digits are more likely a year or a date than Unix seconds.
+    is_seconds = re.fullmatch(r"\d{9,}(\.\d+)?", arguments.before)
     with opened(arguments.database) as con, con:
-        before = (
-            float(arguments.before)
-            if re.fullmatch(r"-?\d{9,}(\.\d+)?", arguments.before)
-            else arguments.before
-        )
-        counts = in_session(con, readings.trim, arguments.collection, before)
+        counts = con.trim(arguments.collection, float(arguments.before) if is_seconds else arguments.before)
     rows = f"deleting {counts['deleted']:,} rows and cutting {counts['cut']:,}"
     print(shown(f"{arguments.collection}: dropped {counts['points']:,} points, {rows}"))
 

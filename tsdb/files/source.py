@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterator
-from concurrent.futures import wait
+from concurrent.futures import Future, wait
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -25,6 +25,7 @@ Explain = Callable[[Key, DataError], DataError]
 UNTIMED = "stored no times, as the collection is not timed"
 
 _LINES_NAMED = 3
+_BATCHES_AHEAD = 16
 _POLL_SECONDS = 0.05
 
 
@@ -110,22 +111,33 @@ class Source:
             return cursor.execute(sql, parameters).fetchall()
 
     def stream(self, task: str, sql: str) -> Iterator[Any]:
-        """A query's Arrow batches. The wait for the first reports progress, and can be interrupted."""
+        """A query's Arrow batches, fetched a few ahead. The wait for the first reports progress.
+
+        Any wait can be interrupted.
+        """
         duck = self.duck
+        batches = chain.from_iterable(arrow_batches(duck.sql(query)) for query in [sql])  # Lazily.
+        coming: Future[list[Any]] = Future()
 
-        def start() -> Iterator[Any]:
-            batches = arrow_batches(duck.sql(sql))
-            return chain(list(islice(batches, 1)), batches)
+        def fetch() -> None:
+            nonlocal coming
+            coming = self.runner.submit(lambda: list(islice(batches, _BATCHES_AHEAD)))
 
-        future = self.runner.submit(start)
-        try:
-            while wait([future], _POLL_SECONDS).not_done:
-                self.progress(max(1, int(duck.query_progress())), 100, task)
-        finally:
-            while not future.done():
+        def stop() -> None:
+            while not coming.done():
                 duck.interrupt()
-                wait([future], _POLL_SECONDS)
-        return future.result()
+                wait([coming], _POLL_SECONDS)
+
+        def arrivals() -> Iterator[Any]:
+            while arrived := self.runner.result(coming):
+                fetch()
+                yield from arrived
+
+        fetch()
+        self.cleanup.callback(stop)
+        while wait([coming], _POLL_SECONDS).not_done:
+            self.progress(max(1, int(duck.query_progress())), 100, task)
+        return arrivals()
 
     def close(self) -> None:
         self.cleanup.close()

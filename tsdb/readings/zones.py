@@ -144,7 +144,7 @@ def _turn(times: Times, values: Series) -> int | None:
         return int(turns[0]) + 1 if len(turns) == 1 else None
     at = int(falls.argmax())
     is_alone = np.count_nonzero(falls > falls[at] / 4) == 1
-    return at + 1 if is_alone and falls[at] > 1.5 * np.median(np.abs(falls)) else None
+    return at + 1 if is_alone and falls[at] > min(1.5 * np.median(np.abs(falls)), HOUR / 4) else None
 
 
 def doubled_hours(times: Times, values: Series) -> Iterator[tuple[int, int, Change | None]]:

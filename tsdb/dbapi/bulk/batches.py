@@ -1,7 +1,8 @@
 """Batches of series as Python users hold them: arrays, memory maps, padded arrays, columns and lists."""
 
-from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,6 +14,9 @@ from tsdb.store.definition import Settings
 from tsdb.store.parts.sources import Sources
 from tsdb.store.writing.runs import RUN_BYTES, RUN_ROWS
 
+Checked = TypeVar("Checked")
+
+_MOST_NAMED = 5
 _COPIED_BYTES = 128 << 20  # How much is converted at a time, where a batch cannot be read in place.
 _CHECKED_BYTES = 4 << 20
 
@@ -67,22 +71,48 @@ def checked_queries(batch: Any, settings: Settings, name: str = "queries") -> ND
     return [as_series(query, f"{each} {number}") for number, query in enumerate(batch)]
 
 
-def checked_runs(batch: NDArray[Any] | Sequence[Any], settings: Settings) -> Iterator[CheckedRun]:
-    return _array_runs(batch, settings) if isinstance(batch, np.ndarray) else _list_runs(batch, settings)
+class Faults:
+    """What is wrong with a batch's rows, so that one error can name several."""
+
+    def __init__(self, ids: Ids | None) -> None:
+        self._ids = ids
+        self.found: list[str] = []
+
+    def check(self, check: Callable[[Any, str], Checked], value: Any, number: int) -> Checked | None:
+        what = f"row {number} of the batch" if self._ids is None else f"the row with id {self._ids[number]}"
+        try:
+            return check(value, what)
+        except DataError as error:
+            if len(self.found) == _MOST_NAMED:
+                raise DataError("; ".join([*self.found, "and more"])) from None
+            self.found.append(str(error))
+            return None
+
+    def report(self) -> None:
+        if self.found:
+            raise DataError("; ".join(self.found))
+
+
+def checked_runs(
+    batch: NDArray[Any] | Sequence[Any], settings: Settings, faults: Faults
+) -> Iterator[CheckedRun]:
+    """After a fault it yields no more, and only looks for others."""
+    runs: Any = _array_runs if isinstance(batch, np.ndarray) else _list_runs
+    yield from (run for run in runs(batch, settings, faults) if not faults.found)
+    faults.report()
 
 
 def _is_clean(values: NDArray[Any]) -> bool:
     return float(values.min()) >= -MAX_MAGNITUDE and float(values.max()) <= MAX_MAGNITUDE
 
 
-def _checked_row(row: Any, number: int, settings: Settings) -> Series:
-    what = f"row {number} of the batch"
+def _checked_row(settings: Settings, row: Any, what: str) -> Series:
     values = settings.conform(row, what)
     settings.check_length(len(values), what)
     return values
 
 
-def _array_runs(batch: NDArray[Any], settings: Settings) -> Iterator[CheckedRun]:
+def _array_runs(batch: NDArray[Any], settings: Settings, faults: Faults) -> Iterator[CheckedRun]:
     length, row_bytes = batch.shape[1], batch.shape[1] * settings.step_bytes
     in_place = batch.dtype == settings.dtype and batch.flags.c_contiguous and not np.ma.is_masked(batch)
     rows = max(1, min(RUN_ROWS, (RUN_BYTES if in_place else _COPIED_BYTES) // row_bytes))
@@ -94,15 +124,18 @@ def _array_runs(batch: NDArray[Any], settings: Settings) -> Iterator[CheckedRun]
         for first in range(0, len(values), at_once):
             if not _is_clean(values[first : first + at_once]) or settings.length not in (None, length):
                 for at in range(first, min(first + at_once, len(values))):
-                    lengths[at] = len(_checked_row(unpadded(given[at]), start + at, settings))
+                    row = faults.check(partial(_checked_row, settings), unpadded(given[at]), start + at)
+                    lengths[at] = 0 if row is None else len(row)
         yield CheckedRun(start, lengths, values.ctypes.data + np.arange(len(values)) * row_bytes, values)
 
 
-def _list_runs(batch: Sequence[Any], settings: Settings) -> Iterator[CheckedRun]:
+def _list_runs(batch: Sequence[Any], settings: Settings, faults: Faults) -> Iterator[CheckedRun]:
     arrays: list[Series] = []
-    size = 0
+    size, check = 0, partial(_checked_row, settings)
     for number, row in enumerate(batch):
-        arrays.append(_checked_row(row, number, settings))
+        if (checked := faults.check(check, row, number)) is None or faults.found:
+            continue
+        arrays.append(checked)
         size += arrays[-1].nbytes + 256  # With what Python spends on each.
         if size >= _COPIED_BYTES or number == len(batch) - 1:
             lengths = np.array(list(map(len, arrays)), np.int64)

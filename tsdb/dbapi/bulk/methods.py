@@ -45,11 +45,12 @@ def insert(
     if ids is None:
         ids = columns.pop("id", None)
     batch = batches.as_batch(batch, collection.settings, "X")
-    ids, fields = _checked_ids(ids, len(batch)), _checked_columns(collection, columns, len(batch))
+    faults = batches.Faults(ids := _checked_ids(ids, len(batch)))
+    fields = _checked_columns(collection, columns, len(batch), faults)
     writer, stored = CollectionWriter(collection), [np.empty(0, np.int64)]
 
     def write() -> None:
-        for run in batches.checked_runs(batch, collection.settings):
+        for run in batches.checked_runs(batch, collection.settings, faults):
             part = slice(run.start, run.start + len(run.lengths))
             listed, chosen = writer.list_batch(
                 None if ids is None else ids[part],
@@ -79,7 +80,9 @@ def _checked_ids(ids: Any, count: int) -> Ids | None:
     return given.astype(np.int64)
 
 
-def _checked_columns(collection: Collection, given: Mapping[str, Any], count: int) -> list[Any]:
+def _checked_columns(
+    collection: Collection, given: Mapping[str, Any], count: int, faults: batches.Faults
+) -> list[Any]:
     """Each of the collection's columns as a list or array of SQL values. `given` has lower-case names."""
     names = [column.name for column in collection.columns]
     if unknown := set(given) - {name.lower() for name in names}:
@@ -88,7 +91,7 @@ def _checked_columns(collection: Collection, given: Mapping[str, Any], count: in
     fields = [_column_values(given.get(name.lower()), name, count) for name in names]
     for at, check in time_checks(collection.settings, collection.columns).items():
         values = fields[at].tolist() if isinstance(fields[at], np.ndarray) else fields[at]
-        fields[at] = [check(value, f"row {row} of the batch") for row, value in enumerate(values)]
+        fields[at] = [faults.check(check, value, row) for row, value in enumerate(values)]
     return fields
 
 

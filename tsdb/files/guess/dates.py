@@ -143,7 +143,10 @@ def _counted(text: str, unit: str) -> str:
 
 
 def _parsed(text: str, formats: list[str]) -> str:
-    """The first format is tried alone, as it nearly always fits. %f takes at most six digits."""
+    """The first format is tried alone and on the bare cell, as it nearly always fits.
+
+    %f takes at most six digits."""
     shortened = rf"regexp_replace({text}, '(:\d\d)[.,](\d{{1,6}})\d*', '\1.\2')"
-    usual = f"epoch_us(try_strptime({text}, {quote_text(formats[0])}))"
+    untrimmed = re.sub(r"^trim\((\w+)\)$", r"\1", text)
+    usual = f"epoch_us(try_strptime({untrimmed}, {quote_text(formats[0])}))"
     return f"coalesce({usual}, epoch_us(try_strptime({shortened}, [{', '.join(map(quote_text, formats))}])))"

@@ -30,6 +30,7 @@ from tsdb.sqltext import quote_text
 from tsdb.times import LATEST, MICROSECONDS
 
 _NO_TIME = EARLIEST - 1
+_MANY_LINES = 10**6
 _PART_VALUES = 1 << 21
 _OFFSET = r"(?i)(z|utc|gmt|:\d\d([.,]\d+)? ?[-+]\d\d(:?\d\d)?)$"
 
@@ -64,6 +65,9 @@ class _LongTable:
         self._markers = [to_float(text) for text in options.missing if is_number(text)]
         used = self.time_columns + self.value_columns if self.time_columns else range(self.width)
         self.is_filled = f"coalesce({' OR '.join(map(table.is_filled, used))}, false)"
+        if isinstance(table, TextTable):  # A first character that is no space spares the trimming.
+            self.is_filled = f"CASE WHEN c{used[0]} BETWEEN '!' AND '~' THEN true ELSE {self.is_filled} END"
+        self._first_keys = [{row.cells[at] for row in body if at < len(row.cells)} for at in key_columns]
         self._is_local = False
         parts = [f"trim(c{at})" for at in self.time_columns]
         self.time_text = parts[0] if len(parts) == 1 else f"concat_ws(' ', {', '.join(parts)})"
@@ -186,11 +190,14 @@ class _LongTable:
                 (change.start - zones.NEAR) // zones.HOUR, (change.stop + zones.NEAR) // zones.HOUR + 1
             )
         }
-        # The list is a constant, so that the filter is no join, which could change the order.
-        is_near = f"list_contains({sorted({hour // 24 for hour in hours})}, floor(t / {DAY})::BIGINT)"
-        is_near = (
-            f"CASE WHEN {is_near} THEN list_contains({sorted(hours)}, floor(t / {zones.HOUR})::BIGINT) END"
-        )
+        # Bits and a list are constants, so the filter is no join, which could change the order.
+        days = {hour // 24 for hour in hours}
+        first, last = min(days), max(days)
+        bits = "".join("01"[day in days] for day in range(first, last + 1))
+        on_day = f"get_bit('{bits}'::BIT, ((t - {first * DAY}) // {DAY})::INTEGER) = 1"
+        in_hour = f"list_contains({sorted(hours)}, floor(t / {zones.HOUR})::BIGINT)"
+        in_years = f"t BETWEEN {first * DAY} AND {(last + 1) * DAY - 1}"
+        is_near = f"CASE WHEN CASE WHEN {in_years} THEN {on_day} END THEN {in_hour} END"
         cells = ", ".join([f"hash({', '.join(self.keys) or 0})", "t", *self.values])
         sql = f"SELECT {cells} FROM (SELECT *, {self.time} AS t FROM {self._rows()}) WHERE {is_near}"
         with self.source.duck.cursor() as cursor:
@@ -251,7 +258,7 @@ class _LongTable:
         values = [f"v{at}" for at in range(len(self.values))]
         cells = [f"{sql} AS {name}" for sql, name in zip(self.keys + self.values, keys + values)]
         cells.append(f"coalesce({self.time}, {_NO_TIME}) AS t")
-        order = [*keys, "t"]
+        order = [*map(self._sort_key, keys, self._first_keys), "t"]
         if self.source.options.repeats in ("first", "last") or not self.time_columns:
             cells.append("row_number() OVER () AS n")
             order.append("n")
@@ -264,6 +271,16 @@ class _LongTable:
             f"SELECT hash({', '.join(keys) or 0}), {', '.join(['t', *keys, *values])} "
             f"FROM ({rows} ORDER BY {', '.join(order)})"
         )
+
+    def _sort_key(self, key: str, first_cells: set[str]) -> str:
+        """Numbers sort far sooner than text. So where sensors take turns in a large file, those in its first
+        lines are ranked, and any others follow them by their hashes.
+        """
+        if len(first_cells) < 2 or self.table.count() < _MANY_LINES:
+            return key
+        ranked = ", ".join(map(quote_text, sorted(first_cells)))
+        rank = f"enum_code(try_cast({key} AS ENUM({ranked})))::UBIGINT"
+        return f"coalesce({rank}, hash({key}) | {1 << 63}::UBIGINT)"
 
     def _usable(self, times: Any, values: Any) -> Any:
         """A mask of the readings with a time and all their values, or None if that is all of them."""
