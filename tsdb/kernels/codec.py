@@ -117,6 +117,11 @@ def _widen(codec: Codec, source: int, first: int, count: int, target: int, as_si
         bases, divisors, minus_zeros = _lane_frames(source, channels, channel)
         counts_only = not (at_most(2.0, divisors) | at_most(0.0, minus_zeros))
         at = channel
+        if counts_only and as_singles:  # The base and each sum are values of the series, so these are exact.
+            single_bases = convert(bases, np.float32)
+            while at < covered:
+                store(singles, at, convert(load(numbers, at, _STEP), np.float32) + single_bases)
+                at += period
         while at < covered:
             stored = convert(load(numbers, at, _STEP), np.float64)
             values = stored + bases

@@ -10,10 +10,10 @@ from numpy.typing import NDArray
 from tsdb.kernels.codec import codec_of
 from tsdb.kernels.compiler.memory import address_of, aligned_zeros
 from tsdb.kernels.knn.index_view import VALUES_PER_PAGE, VERIFIED_WORDS, PageEntry
-from tsdb.kernels.pages.format import OUTLINE_BYTES, PAGE_BLOCKS, PagePlan
+from tsdb.kernels.pages.format import OUTLINE_BYTES, PAGE_BLOCKS, PAGE_ROWS, PagePlan
 from tsdb.kernels.pages.structs import Plan
 from tsdb.sqltext import BUILT_IN
-from tsdb.store.collection import Collection
+from tsdb.store.collection import Collection, Ids
 from tsdb.store.parts.pages import ENTRY, PageForm, StoredPage, live_mask
 from tsdb.store.values import Pin
 from tsdb.store.writing.packer import Draft, PackedPage, pack_page
@@ -31,9 +31,10 @@ class PageTable:
         self._collection, self.spare, self._layouts = collection, spare, layouts
         self.capacity = capacity = spare + sum(run.pages for run in runs)
         self.numbers: dict[int, int] = {}  # By key.
-        self._stored: list[StoredPage] = []
+        self._count = spare
+        self._forms: list[PageForm] = []
+        self._checksums: list[bytes] = []
         self._plans: dict[PagePlan, Plan] = {}
-        self._forms: dict[bytes, tuple[int, int, int, int]] = {}
         self._resident: list[PackedPage] = []
         self._pin: Any = lambda: None
         self._generation = 0
@@ -42,14 +43,15 @@ class PageTable:
         self.live = np.zeros((capacity, PAGE_BLOCKS), np.uint32)
         self.outlines = np.zeros((capacity, collection.settings.channels * OUTLINE_BYTES), np.uint8)
         self.verified = aligned_zeros((capacity, VERIFIED_WORDS), np.uint32)
-        self._whole = np.zeros(capacity, np.uint32)  # A format 1 page is verified as it is fetched.
+        # A format 1 page is verified whole, as it is fetched. The size is that of a page's first value.
+        self._rows, self._whole, self._sizes = np.zeros((3, capacity), np.int64)
         self._value_count = spare
         values = sum(min(max(run.stop - run.first, 0), run.pages * VALUES_PER_PAGE) for run in runs)
         self.addresses = np.zeros(spare + values, np.int64)
 
     @property
     def is_complete(self) -> bool:
-        return self.spare + len(self._stored) == self.capacity
+        return self._count == self.capacity
 
     def hold(self, drafts: list[Draft]) -> None:
         """Pack the write buffer into the first pages."""
@@ -89,7 +91,7 @@ class PageTable:
         masks: Any = collection.db.executemany(sql, ranges)
         if known := [(self.numbers[key], live) for key, live in masks if key in self.numbers]:
             numbers, lives = zip(*known)
-            self.live[list(numbers)] = self._masks(lives, [self._page(number) for number in numbers])
+            self.live[list(numbers)] = self._masks(lives, self._rows[list(numbers)])
 
     def _read(self, clause: str, *values: Any) -> None:
         collection = self._collection
@@ -97,46 +99,39 @@ class PageTable:
         rows: list[Any] = collection.db.execute(sql, values).fetchall()
         if not (new := [row for row in rows if row[0] not in self.numbers]):
             return
-        keys, *entries, lives, outlines = zip(*new)
-        stored = list(map(collection.pages.checked, keys, *entries))
-        layouts, plans, counts, whole = np.array([self._describe(page.form) for page in stored]).T
-        first, stops = self.spare + len(self._stored), self._value_count + counts.cumsum()
-        if first + len(new) > self.capacity or stops[-1] > len(self.addresses):
+        *entries, lives, outlines = zip(*new)
+        keys, (forms, which) = entries[0], collection.pages.checked_forms(entries, outlines)
+        layouts, plans, counts, *facts = np.array(list(map(self._describe, forms)))[which].T
+        added, stops = slice(self._count, self._count + len(new)), self._value_count + counts.cumsum()
+        if added.stop > self.capacity or stops[-1] > len(self.addresses):
             raise collection.damaged("its pages and its runs disagree")
-        added = slice(first, first + len(new))
         self.entries[added].view(np.int64).reshape(len(new), -1).T[:] = keys, layouts, plans, stops - counts
-        self.live[added], self.outlines[added] = (
-            self._masks(lives, stored),
-            self._rows(outlines, self.outlines),
-        )
-        if not all(map(StoredPage.has_outline, stored, outlines)):
-            raise collection.damaged("the outline of a page fails its checksum")
-        self._whole[added], self.verified[added] = whole, whole[:, None]
-        self._stored += stored
-        self._value_count = int(stops[-1])
-        self.numbers.update(zip(keys, range(first, added.stop)))
+        self._rows[added], self._whole[added], self._sizes[added] = facts
+        self.live[added] = self._masks(lives, self._rows[added])
+        self.outlines[added] = self._joined(outlines, self.outlines)
+        self.verified[added] = self._whole[added, None]
+        self._forms += map(forms.__getitem__, which.tolist())
+        self._checksums += entries[-1]
+        self._count, self._value_count = added.stop, int(stops[-1])
+        self.numbers.update(zip(keys, range(added.start, added.stop)))
 
-    def _describe(self, form: PageForm) -> tuple[int, int, int, int]:
-        if (found := self._forms.get(form.sealed)) is None:
-            if (layout := self._layouts.get(form.layout[:2])) is None:
-                raise self._collection.damaged("its pages and its runs disagree")
-            whole = _ALL_VERIFIED if form.plan.per_value else 0
-            found = self._forms[form.sealed] = layout, self._plan_address(form.plan), len(form.sizes), whole
-        return found
+    def _describe(self, form: PageForm) -> tuple[int, ...]:
+        if (layout := self._layouts.get(form.layout[:2])) is None:
+            raise self._collection.damaged("its pages and its runs disagree")
+        plan, whole = form.plan, _ALL_VERIFIED if form.plan.per_value else 0
+        return layout, self._plan_address(plan), len(form.sizes), plan.rows, whole, form.sizes[0]
 
-    def _masks(self, lives: Any, pages: list[StoredPage]) -> NDArray[Any]:
-        masks = self._rows(lives, self.live)
-        if any(int.from_bytes(live, "little") >> page.form.plan.rows for live, page in zip(lives, pages)):
+    def _masks(self, lives: Any, rows: Ids) -> NDArray[Any]:
+        short = np.flatnonzero(rows < PAGE_ROWS).tolist()
+        masks = self._joined(lives, self.live)
+        if any(int.from_bytes(lives[at], "little") >> int(rows[at]) for at in short):
             raise self._collection.damaged("a page lists more rows than it has")
         return masks
 
-    def _rows(self, blobs: Any, like: NDArray[Any]) -> NDArray[Any]:
+    def _joined(self, blobs: Any, like: NDArray[Any]) -> NDArray[Any]:
         if set(map(type, blobs)) != {bytes} or set(map(len, blobs)) != {like[0].nbytes}:
             raise self._collection.damaged("a page's entry has the wrong size")
         return np.frombuffer(b"".join(blobs), like.dtype).reshape(len(blobs), -1)
-
-    def _page(self, number: int) -> StoredPage:
-        return self._stored[number - self.spare]
 
     # Values
 
@@ -149,13 +144,14 @@ class PageTable:
 
     def fetch(self, pin: Pin, request: int) -> int:
         number, value = divmod(request, VALUES_PER_PAGE)
-        page, firsts = self._page(number), self.entries["first_value"]
+        keys, firsts, at = self.entries["key"], self.entries["first_value"], number - self.spare
+        page = StoredPage(int(keys[number]), self._forms[at], self._checksums[at])
         self.addresses[firsts[number] + value] = address = page.address(pin, value)
         if not page.form.plan.per_value:  # A call from a kernel costs more than many of these.
-            near = [n for n in map(self.numbers.get, pin.found_with(page.key)) if n and not self._whole[n]]
-            near = [n for n, known in zip(near, self.addresses[firsts[near]].tolist()) if not known]
-            self.addresses[firsts[near]] = [self._page(n).address(pin) for n in near]
+            near = np.fromiter(filter(None, map(self.numbers.get, pin.found_with(page.key))), np.int64)
+            near = near[(self._whole[near] | self.addresses[firsts[near]]) == 0]
+            self.addresses[firsts[near]] = list(map(pin.find, keys[near].tolist(), self._sizes[near].tolist()))
         return address
 
     def fail(self, pin: Pin, number: int) -> None:
-        raise pin.failure(self._page(number).key)
+        raise pin.failure(int(self.entries["key"][number]))

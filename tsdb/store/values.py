@@ -30,6 +30,11 @@ def checksum(key: int, value: Any) -> int:
     return xxhash.xxh3_64_intdigest(value, key) >> 1
 
 
+def checksums_of(keys: Iterable[int], values: Iterable[Any]) -> Any:
+    """An array of many, in a third of the time."""
+    return np.fromiter(map(xxhash.xxh3_64_intdigest, values, keys), np.uint64) >> 1
+
+
 class Pin(ABC):
     """Gives values addresses, good while it is referred to and the caller's SQLite snapshot lasts.
 

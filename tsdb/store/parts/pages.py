@@ -15,7 +15,7 @@ from tsdb.kernels.pages import format
 from tsdb.kernels.pages.format import CHECKSUM_BYTES, PAGE_ROWS, STORED_FIELDS, PagePlan, PageSizes
 from tsdb.store.parts.listing import Ids, Listing
 from tsdb.store.parts.sources import Sources
-from tsdb.store.values import Pin, ValueName, checksum
+from tsdb.store.values import Pin, ValueName, checksum, checksums_of
 
 MOST_PAGED_VALUES = 1 << 15  # A row with more is a recording.
 ENTRY = "key, span, length, rows, plan, checksums"  # The columns that `Pages.checked` takes.
@@ -108,9 +108,8 @@ class Pages:
         if self._epoch != self._values.epoch or len(self._known) >= _KNOWN_PAGES:
             self._known, self._epoch = {}, self._values.epoch
         if (page := self._known.get(key)) is None:
-            if (
-                entry := self._db.execute(f"SELECT {ENTRY} FROM {self.table} WHERE key = ?", (key,)).get
-            ) is None:
+            entry = self._db.execute(f"SELECT {ENTRY} FROM {self.table} WHERE key = ?", (key,)).get
+            if entry is None:
                 raise self._listing.damaged(f"page {key} is not listed")
             page = self._known[key] = self.checked(*entry)
         return page
@@ -132,6 +131,21 @@ class Pages:
         except (TypeError, ValueError, struct.error):
             pass
         raise self._listing.damaged(f"the entry of page {key} fails its checksum")
+
+    def checked_forms(self, entries: Sequence[Any], outlines: Sequence[Any]) -> tuple[list[PageForm], Ids]:
+        """Check many entries, given by column, and their outlines. Returns their forms and which each has."""
+        (keys, *columns, checksums), kinds = entries, dict[Any, int]()
+        which = [kinds.setdefault(kind, len(kinds)) for kind in zip(*columns)]
+        try:
+            forms = [_form(*kind, *self._kind) for kind in kinds]
+            starts = [form.sealed for form in forms]
+            unsealed = [starts[kind] + each[:-CHECKSUM_BYTES] for kind, each in zip(which, checksums)]
+            found = np.stack([checksums_of(keys, outlines), checksums_of(keys, unsealed)], axis=1, dtype="<u8")
+            if found.tobytes() == b"".join([each[-2 * CHECKSUM_BYTES :] for each in checksums]):
+                return forms, np.array(which)
+        except (TypeError, ValueError, struct.error):
+            pass
+        raise self._listing.damaged("the entry or the outline of a page fails its checksum")
 
     def form(self, layout: PageSizes, plan: PagePlan) -> PageForm:
         return _form(layout.span, layout.length, plan.rows, stored_plan(plan), *self._kind)
