@@ -43,6 +43,7 @@ def test_both_readers_give_narrow_values_their_bits(rng, dtype, channels):
         shape = 6, 1, channels
         counts = rng.integers(-30, 30, (6, length, channels)) + rng.choice([0, 0, 900, -70_000], shape)
         rows = (counts / rng.choice([1, 10, 1000, 2**15], shape)).astype(dtype)
+        rows[0] = (2**24 + 2 * counts[0]).astype(dtype)  # Past where float32 can add any count.
         rows[(rows == 0) & (rng.random(rows.shape) < 0.5)] = -0.0
         packed, fits = narrowed(rows)
         assert fits.all()

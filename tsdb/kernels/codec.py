@@ -15,6 +15,9 @@ FLOAT64, FLOAT32 = 1, 2
 _KINDS = {np.dtype(np.float64): FLOAT64, np.dtype(np.float32): FLOAT32}
 _STEP = 16
 _FRAME_LANES = 3 * _STEP
+# With a base below this, base + n is exact in float32. A quotient of two float32 values comes out the same
+# whether or not it is first rounded to float64, which has over twice the digits.
+_SINGLE_BASE = 2.0**24 - 2.0**16
 
 
 @struct
@@ -103,6 +106,16 @@ def _lane_frames(source: int, channels: int, channel: int) -> tuple[Vector, Vect
     return load(lanes, 0, _STEP), load(lanes, _STEP, _STEP), load(lanes, 2 * _STEP, _STEP)
 
 
+@routine(forceinline=True)
+def _values(
+    stored: Vector, bases: Vector, divisors: Vector, minus_zeros: Vector, counts_only: bool
+) -> Vector:
+    if counts_only:
+        return stored + bases
+    signed = at_most(stored, minus_zeros) & at_most(minus_zeros, stored)
+    return pick(signed, stored * -0.0, (stored + bases) / divisors)
+
+
 @routine(apart=True)
 def _widen(codec: Codec, source: int, first: int, count: int, target: int, as_singles: bool) -> None:
     channels, single = codec.frames, codec.value_kind == FLOAT32
@@ -117,24 +130,28 @@ def _widen(codec: Codec, source: int, first: int, count: int, target: int, as_si
         bases, divisors, minus_zeros = _lane_frames(source, channels, channel)
         counts_only = not (at_most(2.0, divisors) | at_most(0.0, minus_zeros))
         at = channel
-        if counts_only and as_singles:  # The base and each sum are values of the series, so these are exact.
-            single_bases = convert(bases, np.float32)
+        if as_singles and not at_most(_SINGLE_BASE, maximum(bases, 0.0 - bases)):
+            frames = (
+                convert(bases, np.float32),
+                convert(divisors, np.float32),
+                convert(minus_zeros, np.float32),
+            )
             while at < covered:
-                store(singles, at, convert(load(numbers, at, _STEP), np.float32) + single_bases)
+                counts = convert(load(numbers, at, _STEP), np.float32)
+                store(singles, at, _values(counts, frames[0], frames[1], frames[2], counts_only))
                 at += period
         while at < covered:
             stored = convert(load(numbers, at, _STEP), np.float64)
-            values = stored + bases
-            if not counts_only:
-                signed = at_most(stored, minus_zeros) & at_most(minus_zeros, stored)
-                values = pick(signed, splat(-0.0, _STEP), values / divisors)
+            values = _values(stored, bases, divisors, minus_zeros, counts_only)
             if as_singles:
                 store(singles, at, convert(values, np.float32))
             else:
                 store(doubles, at, convert(convert(values, np.float32), np.float64) if single else values)
             at += period
+    channel = 0
     for at in range(covered, count):
-        base, divisor, minus_zero = _frame(source, at % channels)
+        base, divisor, minus_zero = _frame(source, channel)
+        channel = channel + 1 if channel + 1 < channels else 0
         value = -0.0 if numbers[at] == minus_zero else (numbers[at] + base) / divisor
         if as_singles:
             singles[at] = value

@@ -21,7 +21,7 @@ _ONE_FRAME = struct.Struct("<dfi")
 # Each is exact in float32. 16-bit sound is usually read as counts over 2**15.
 _DIVISORS = np.array([*(10.0**digits for digits in range(10)), 2.0**15])
 _TOP = (1 << 16) - 1
-_SAMPLE = 16
+_SAMPLE = 8
 
 
 def narrow_bytes(length: int, channels: int) -> int:
@@ -37,33 +37,36 @@ def narrowed(rows: NDArray[Any], every: bool = False) -> tuple[NDArray[np.uint8]
     packed = np.empty((count, narrow_bytes(length, channels)), np.uint8)
     frames = packed[:, : channels * FRAME_BYTES].view(FRAME)
     numbers = packed[:, channels * FRAME_BYTES :].view("<u2").reshape(rows.shape).swapaxes(1, 2)
-    lines, step = rows.swapaxes(1, 2), max(length // _SAMPLE, 1)
-    # A few values of each row show which divisors are worth a try, and that most floats have none.
-    hopeful = _suit(lines[:, 0, ::step][: 1 if every else count, None], _DIVISORS[:, None]).any(axis=1)
-    waiting = np.repeat(np.broadcast_to(hopeful, count)[:, None], channels, axis=1)
-    done = np.zeros_like(waiting)
-    for divisor in _DIVISORS.tolist():
-        if not waiting.any():
-            break
-        tried = waiting & _suit(lines[:, :, ::step], divisor)
-        if tried.any():
-            which = slice(None) if tried.all() else tried
-            frames[which], numbers[which], done[which] = _encoded(lines[which], divisor)
-            waiting &= ~done
+    lines, done = rows.swapaxes(1, 2), np.zeros((count, channels), bool)
+    # A few points of each row show which divisors are worth a try, and that most floats have none.
+    sample = rows[:, :: max(length // _SAMPLE, 1)].swapaxes(0, 1)
+    counts, exact = _counted(sample[:, : 1 if every else count, :1].copy(), _DIVISORS)
+    hopeful = (exact.all(axis=0) & (np.ptp(counts, axis=0) <= _TOP)).any(axis=1, keepdims=True)
+    if hopeful.any():
+        sample = sample.copy()  # With points outermost, which numpy reduces over far sooner.
+        for divisor in _DIVISORS.tolist():
+            tried = hopeful & ~done & _counted(sample, divisor)[1].all(axis=0)
+            if tried.any():
+                which = slice(None) if tried.all() else tried
+                frames[which], numbers[which], done[which] = _encoded(lines[which], divisor)
+                if done.all():
+                    break
     return packed, done.all(axis=1)
 
 
-def _suit(lines: NDArray[Any], divisor: Any) -> Any:
-    counts = np.rint(lines.astype(np.float64) * divisor)
-    exact = (counts / divisor).astype(lines.dtype) == lines
-    return exact.all(axis=-1) & (np.ptp(counts, axis=-1) <= _TOP)
+def _counted(values: NDArray[Any], divisor: Any) -> tuple[NDArray[Any], NDArray[Any]]:
+    """The whole numbers nearest to values * divisor, and whether each gives its value back."""
+    if isinstance(divisor, float) and divisor == 1:
+        return (counts := np.rint(values)), counts == values
+    counts = np.multiply(values, divisor, dtype=np.float64)
+    np.rint(counts, out=counts)
+    return counts, (counts / divisor).astype(values.dtype, copy=False) == values
 
 
 def _encoded(lines: NDArray[Any], divisor: float) -> tuple[NDArray[Any], NDArray[Any], Any]:
     """The frame and the numbers of each line of one channel's values, and whether they are exact."""
     lines = np.ascontiguousarray(lines)
-    counts = np.rint(lines if divisor == 1 else np.multiply(lines, divisor, dtype=np.float64))
-    exact = (counts if divisor == 1 else (counts / divisor).astype(lines.dtype, copy=False)) == lines
+    counts, exact = _counted(lines, divisor)
     least, most = counts.min(axis=-1, keepdims=True), counts.max(axis=-1, keepdims=True)
     frames = np.empty(lines.shape[:-1], FRAME)
     frames["base"], frames["divisor"], frames["minus_zero"] = least[..., 0] + 0.0, divisor, -1
@@ -77,7 +80,7 @@ def _encoded(lines: NDArray[Any], divisor: float) -> tuple[NDArray[Any], NDArray
         numbers[minus := bits == sign] = _TOP
         frames["minus_zero"][signed := minus.any(axis=-1)] = _TOP
         room -= signed
-    return frames, numbers, exact.all(axis=-1) & (room >= 0)
+    return frames, numbers, (exact.all() or exact.all(axis=-1)) & (room >= 0)
 
 
 def widened(packed: Any, channels: int, dtype: str, start: int, stop: int) -> NDArray[Any]:

@@ -150,7 +150,9 @@ class PageTable:
         if not page.form.plan.per_value:  # A call from a kernel costs more than many of these.
             near = np.fromiter(filter(None, map(self.numbers.get, pin.found_with(page.key))), np.int64)
             near = near[(self._whole[near] | self.addresses[firsts[near]]) == 0]
-            self.addresses[firsts[near]] = list(map(pin.find, keys[near].tolist(), self._sizes[near].tolist()))
+            self.addresses[firsts[near]] = list(
+                map(pin.find, keys[near].tolist(), self._sizes[near].tolist())
+            )
         return address
 
     def fail(self, pin: Pin, number: int) -> None:

@@ -96,8 +96,13 @@ def layout_of(span: int, length: int, channels: int) -> PageSizes:
     segments, coarse_segments = span // width, span // coarse_width
     plane = channels * BLOCK_ROWS
     block_bytes = coarse_segments * plane, 2 * END_POINTS * plane, 3 * segments * plane
-    values_at = RECORD_HEADER + _MOMENT_BYTES * channels
-    return PageSizes(span, length, width, segments, coarse_width, coarse_segments, *block_bytes, values_at)
+    return PageSizes(
+        span, length, width, segments, coarse_width, coarse_segments, *block_bytes, values_at(channels)
+    )
+
+
+def values_at(channels: int) -> int:
+    return RECORD_HEADER + _MOMENT_BYTES * channels
 
 
 def blocks_in(rows: int) -> int:

@@ -3,6 +3,7 @@
 import ctypes
 import functools
 import struct
+import weakref
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -29,6 +30,21 @@ _ID_AND_LENGTH = struct.Struct("<2q")  # How a record starts.
 _MASK_BYTES = PAGE_ROWS // 8
 _KNOWN_PAGES = 1 << 16
 _BYTES_AT_ONCE = 16 << 20
+# What bulk reads need to know of a page. `open_records` takes the first four.
+_FACT_NAMES = (
+    "address",
+    "key",
+    "salt",
+    "stride",
+    "rows",
+    "per_value",
+    "records_at",
+    "narrow",
+    "span",
+    "length",
+)
+_FACTS = np.dtype([(name, "i8") for name in _FACT_NAMES])
+_FACTS_PACKER = struct.Struct(f"={len(_FACTS)}q")
 
 
 class PageForm(NamedTuple):
@@ -103,6 +119,8 @@ class Pages:
         self.table = listing.readable("pages")
         self._known: dict[int, StoredPage] = {}
         self._epoch = self._values.epoch
+        self._facts: dict[int, bytes] = {}  # Good only for the pin that they were found with.
+        self._facts_state: object = None
 
     def __getitem__(self, key: int) -> StoredPage:
         if self._epoch != self._values.epoch or len(self._known) >= _KNOWN_PAGES:
@@ -140,7 +158,9 @@ class Pages:
             forms = [_form(*kind, *self._kind) for kind in kinds]
             starts = [form.sealed for form in forms]
             unsealed = [starts[kind] + each[:-CHECKSUM_BYTES] for kind, each in zip(which, checksums)]
-            found = np.stack([checksums_of(keys, outlines), checksums_of(keys, unsealed)], axis=1, dtype="<u8")
+            found = np.stack(
+                [checksums_of(keys, outlines), checksums_of(keys, unsealed)], axis=1, dtype="<u8"
+            )
             if found.tobytes() == b"".join([each[-2 * CHECKSUM_BYTES :] for each in checksums]):
                 return forms, np.array(which)
         except (TypeError, ValueError, struct.error):
@@ -192,34 +212,26 @@ class Pages:
 
     def read_ahead(self, pin: Pin, places: Sequence[int]) -> None:
         """Have the disk start on some records that `blob` is about to read."""
-        records, pages, which = self._locate(pin, np.array(places, np.int64))
-        pin.read_ahead(records, np.array([page.form.plan.stride for page in pages])[which])
+        records, facts, which = self._locate(pin, np.array(places, np.int64))
+        pin.read_ahead(records, facts["stride"][which])
 
     def sources(self, pin: Pin, places: Ids) -> Sources:
         """The verified series at many places, where they lie."""
         from tsdb.kernels.pages.records import open_records
 
-        records, pages, which = self._locate(pin, places)
-        plans = [page.form.plan for page in pages]
-        table = np.array(
-            [
-                (0 if p.per_value else page.address(pin), page.key, p.salt, p.stride)
-                for page, p in zip(pages, plans)
-            ]
-        )
-        ids, lengths, strides = np.empty_like(records), np.empty_like(records), table[:, -1]
-        at_once = max(_BYTES_AT_ONCE // int(strides.max()), 1)
+        records, facts, which = self._locate(pin, places)
+        ids, lengths, table = np.empty_like(records), np.empty_like(records), facts[:, None].view(np.int64)
+        at_once = max(_BYTES_AT_ONCE // int(facts["stride"].max()), 1)
         for part in (slice(start, start + at_once) for start in range(0, len(places), at_once)):
             if pin.is_cold():
-                pin.read_ahead(records[part], strides[which[part]])
+                pin.read_ahead(records[part], facts["stride"][which[part]])
             sound = open_records(records[part], table, which[part], ids[part], lengths[part])
             if sound < len(ids[part]):
-                raise pin.failure(pages[which[part][sound]].key)
-        limits = np.array([page.form.layout[:2] for page in pages])
-        if ((lengths < limits[which, 0]) | (lengths > limits[which, 1])).any():
+                raise pin.failure(int(places[part][sound]) // PAGE_ROWS)
+        if ((lengths < facts["span"][which]) | (lengths > facts["length"][which])).any():
             raise self._listing.damaged("a page holds a series of the wrong length")
-        is_narrow = np.array([plan.narrow for plan in plans], bool)[which]
-        return Sources(ids, lengths, records + pages[0].form.layout.values_at, pin, is_narrow)
+        values = records + format.values_at(self._settings.channels)
+        return Sources(ids, lengths, values, pin, facts["narrow"][which])
 
     def listed_sources(self, pin: Pin, ids: Ids, places: Ids, lengths: Ids) -> Sources:
         """Like `sources`, for rows as the rows table lists them."""
@@ -228,23 +240,33 @@ class Pages:
             raise self._misplaced(ids[wrong[0]])
         return sources
 
-    def _locate(self, pin: Pin, places: Ids) -> tuple[Ids, list[StoredPage], Ids]:
-        """The addresses of the records at some places, their pages, and which of those each is in."""
+    def _locate(self, pin: Pin, places: Ids) -> tuple[Ids, Any, Ids]:
+        """The addresses of the records at some places, their pages' facts, and which page each is in."""
         keys, slots = np.divmod(places, PAGE_ROWS)
         distinct, which = np.unique(keys, return_inverse=True)
-        pages = [self[key] for key in distinct.tolist()]
-        plans = [page.form.plan for page in pages]
-        rows, per_value, strides = np.array([(p.rows, p.per_value, p.stride) for p in plans]).T[:, which]
-        if (slots >= rows).any():
+        facts = self._facts_of(pin, distinct.tolist())
+        if (slots >= facts["rows"][which]).any():
             raise self._listing.damaged("a row is placed past the end of its page")
-        firsts = [0 if p.per_value else page.address(pin) + p.records_at for page, p in zip(pages, plans)]
-        starts = np.array(firsts)[which]
-        if len(old := np.flatnonzero(per_value)):
+        starts = (facts["address"] + facts["records_at"])[which]
+        if facts["per_value"].any():
+            old = np.flatnonzero(per_value := facts["per_value"][which])
             numbers, slots[old] = np.divmod(slots[old], per_value[old])
             _, some, same = np.unique(keys[old] + numbers, return_index=True, return_inverse=True)
-            values = zip(which[old[some]].tolist(), numbers[some].tolist())
-            starts[old] = np.array([pages[at].address(pin, 1 + number) for at, number in values])[same]
-        return starts + slots * strides, pages, which
+            values = zip(keys[old[some]].tolist(), numbers[some].tolist())
+            starts[old] = np.array([self[key].address(pin, 1 + number) for key, number in values])[same]
+        return starts + slots * facts["stride"][which], facts, which
+
+    def _facts_of(self, pin: Pin, keys: list[int]) -> Any:
+        state = weakref.ref(pin), pin.generation, self._values.epoch
+        if state != self._facts_state or len(self._facts) >= _KNOWN_PAGES:
+            self._facts, self._facts_state = {}, state
+        for key in sorted(set(keys).difference(self._facts)):
+            layout, plan, *_ = (page := self[key]).form
+            self._facts[key] = _FACTS_PACKER.pack(
+                0 if plan.per_value else page.address(pin), key, plan.salt, plan.stride,
+                plan.rows, plan.per_value, plan.records_at, plan.narrow, layout.span, layout.length,
+            )  # fmt: skip
+        return np.frombuffer(b"".join(map(self._facts.__getitem__, keys)), _FACTS)
 
     def _misplaced(self, row: int) -> Exception:
         return self._listing.damaged(f"row {row} is not where it is said to be")
