@@ -1,4 +1,4 @@
-"""Loading, single-row changes, file sizes, and searches on a cold cache."""
+"""Loading, single-row changes and file sizes."""
 
 import functools
 import os
@@ -13,7 +13,6 @@ from typing import Any
 
 import lmdb
 import numpy as np
-import psutil
 
 import tsdb
 from tools import datasets
@@ -55,8 +54,8 @@ def _size(path: Path) -> Measure:
     return Measure(sum(file.stat().st_size for file in _files(path)))
 
 
-def _search(con: tsdb.Connection, query: Any, strategy: str | None = None) -> list[Any]:
-    return con.execute("SELECT * FROM dtw_knn(?, 10) WHERE strategy = ?", [query, strategy]).fetchall()
+def _search(con: tsdb.Connection, query: Any) -> list[Any]:
+    return con.execute("SELECT * FROM dtw_knn(?, 10)", [query]).fetchall()
 
 
 def _load(bench: Bench, folder: Path) -> Iterator[Result]:
@@ -95,42 +94,6 @@ def _load(bench: Bench, folder: Path) -> Iterator[Result]:
         line = [sys.executable, "-m", "tsdb", *command]
         ours = timed(functools.partial(subprocess.run, line, check=True, capture_output=True))
         yield Result(f"load, then `tsdb {command[0]}`", ours, "plain LMDB", theirs)
-    yield _first_touch(path)
-    if hasattr(os, "posix_fadvise"):
-        yield from _cold(path)
-
-
-def _first_touch(path: Path) -> Result:
-    """The files are in the system's cache, but this process has yet to check any value in them."""
-    queries = _walks(30)
-    with closing(tsdb.connect(path, threads=THREADS)) as con:
-        first, again = (timed_each(lambda query: _search(con, query), queries) for _ in range(2))
-    return Result("load, then a new connection's first 30 searches", first, "the same again", again)
-
-
-def _cold(path: Path) -> Iterator[Result]:
-    """Each query has a new connection, and none of the database in the system's cache."""
-    queries, process = _walks(4), psutil.Process()
-
-    def measure(strategy: str | None, query: Any) -> tuple[float, int, int, int]:
-        for file in _files(path):
-            with open(file, "rb") as opened:
-                os.posix_fadvise(opened.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
-        before = process.io_counters().read_bytes
-        with closing(tsdb.connect(path, threads=THREADS)) as con:
-            seconds, heap = timed(lambda: _search(con, query, strategy))
-            (counted,) = con.execute("SELECT bytes_read FROM tsdb_io").fetchone()
-        return seconds, process.io_counters().read_bytes - before, counted, heap or 0
-
-    measure(None, queries[0])  # Anything that a first search imports.
-    index, scan = (np.mean([measure(way, query) for query in queries], axis=0) for way in (None, "scan"))
-    yield Result(
-        "load, then a cold search", Measure(index[0], int(index[3])), "a cold scan", Measure(scan[0])
-    )
-    for name, (_, read, counted, _) in ("search", index), ("scan", scan):
-        yield Result(
-            f"load, then a cold {name}, read from disk", Measure(read), "tsdb_io", Measure(counted), unit="B"
-        )
 
 
 def _plain_table(path: Path, journal: str = "WAL") -> sqlite3.Connection:

@@ -296,6 +296,14 @@ def lowest_bit(_: Any, mask: Any) -> Typed:
 
 
 @intrinsic
+def highest_bit(_: Any, mask: Any) -> Typed:
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return builder.sub(_WORD(63), builder.ctlz(values[0], cgutils.true_bit))
+
+    return types.int64(types.int64), emit
+
+
+@intrinsic
 def bit_count(_: Any, mask: Any) -> Typed:
     return types.int64(types.int64), lambda _, builder, __, values: builder.ctpop(values[0])
 

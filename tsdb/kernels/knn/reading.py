@@ -8,13 +8,22 @@ import mmap
 import numpy as np
 
 from tsdb.kernels.compiler.jit import routine
-from tsdb.kernels.compiler.memory import Masks, call_c, call_python, lowest_bit, offset, pointer, prefetch
+from tsdb.kernels.compiler.memory import (
+    Masks,
+    call_c,
+    call_python,
+    highest_bit,
+    lowest_bit,
+    offset,
+    pointer,
+    prefetch,
+)
 from tsdb.kernels.compiler.vectors import maximum, minimum
 from tsdb.kernels.dtw.refine import admit, finish
 from tsdb.kernels.knn.index_view import HEAD_BIT, SUMMARIES_WORD, VERIFIED_WORDS, IndexView, value_address
 from tsdb.kernels.knn.worker import RECORD_RING, RECORDS_AHEAD, Worker
 from tsdb.kernels.pages.checksums import Part, fine_part, head_part, is_sound, record_part
-from tsdb.kernels.pages.format import BLOCK_ROWS, PAGE_BLOCKS, PAGE_ROWS, RECORD_HEADER
+from tsdb.kernels.pages.format import BLOCK_ROWS, PAGE_BLOCKS, RECORD_HEADER
 from tsdb.kernels.pages.structs import Plan, header_at
 
 _DISK_PAGE = mmap.PAGESIZE
@@ -67,12 +76,14 @@ def want_fine(worker: Worker, page: int, fine: int, blocks: int) -> None:
 @routine(apart=True)
 def want_rows(worker: Worker, page: int, masks: Masks) -> None:
     plan = worker.index.pages[page].plan
+    # Rows this near the first of them would join its range one by one.
+    near = 1 if plan.per_value else (2 << minimum(_GAP_BYTES // plan.stride, BLOCK_ROWS - 1)) - 1
     for block in range(PAGE_BLOCKS):
         wanted = np.int64(masks[block])
         while wanted:
-            first = block * BLOCK_ROWS + lowest_bit(wanted)
-            wanted &= wanted - 1
-            count = 1
+            lane = lowest_bit(wanted)
+            first, count = block * BLOCK_ROWS + lane, highest_bit(wanted >> lane & near) + 1
+            wanted &= ~(near << lane)
             if plan.per_value:  # Its whole value is read.
                 first -= first % plan.per_value
                 count = minimum(plan.per_value, plan.rows - first)
@@ -118,27 +129,28 @@ def verify_fine(index: IndexView, page: int, size: int, block: int) -> None:
         _verify(index, page, SUMMARIES_WORD, block, fine_part(index.pages[page].plan, size, block))
 
 
+@routine(apart=True)
+def _verify_record(index: IndexView, page: int, slot: int) -> None:
+    plan = index.pages[page].plan
+    part = record_part(plan.records_at + slot * plan.stride, plan.stride)
+    _verify(index, page, slot // BLOCK_ROWS, slot % BLOCK_ROWS, part)
+
+
 # Records
 
 
-@routine(apart=True)
+@routine
 def refine_records(worker: Worker, keep: int) -> None:
     """Refine all but the latest `keep` prefetched records; with 0, all that waits in the refiner too."""
-    index, refiner, layout = worker.index, worker.refiner, worker.query.layout
+    refiner, layout = worker.refiner, worker.query.layout
     while worker.pushed - worker.popped > keep:
-        record, place = (
-            worker.records[worker.popped % RECORD_RING],
-            worker.places[worker.popped % RECORD_RING],
-        )
+        queued = worker.records[worker.popped % RECORD_RING]
         worker.popped += 1
-        page, slot = place // PAGE_ROWS, place % PAGE_ROWS
-        plan = index.pages[page].plan
-        if not _is_verified(index, page, slot // BLOCK_ROWS, slot % BLOCK_ROWS):
-            part = record_part(plan.records_at + slot * plan.stride, plan.stride)
-            _verify(index, page, slot // BLOCK_ROWS, slot % BLOCK_ROWS, part)
+        if not queued.verified:
+            _verify_record(worker.index, queued.page, queued.slot)
+        record, refiner.codec = queued.start, queued.codec
         header, moments = header_at(record), pointer(record + RECORD_HEADER, np.float64)
         length = minimum(maximum(header.length, layout.span), layout.length)  # Even a forged one must fit.
-        refiner.codec = plan.codec
         admit(refiner, record + layout.values_at, length, moments, header.id, 0)
     if not keep:
         finish(refiner)
@@ -147,16 +159,18 @@ def refine_records(worker: Worker, keep: int) -> None:
 @routine(apart=True)
 def read_rows(worker: Worker, page: int, masks: Masks) -> None:
     """Send the marked rows of a page on to the refiner."""
-    plan = worker.index.pages[page].plan
+    index = worker.index
+    plan, first = index.pages[page].plan, 0
     for block in range(PAGE_BLOCKS):
-        wanted = np.int64(masks[block])
+        wanted, verified = np.int64(masks[block]), np.int64(index.verified[page * VERIFIED_WORDS + block])
         while wanted:
-            slot = block * BLOCK_ROWS + lowest_bit(wanted)
+            lane = lowest_bit(wanted)
             wanted &= wanted - 1
-            record = worker.records[worker.pushed % RECORD_RING] = _record_address(
-                worker.index, page, plan, slot
-            )
-            worker.places[worker.pushed % RECORD_RING] = page * PAGE_ROWS + slot
+            slot, queued = block * BLOCK_ROWS + lane, worker.records[worker.pushed % RECORD_RING]
             worker.pushed += 1
-            prefetch(record, minimum(plan.stride, _PREFETCH_BYTES))
+            if plan.per_value or not first:
+                first = _record_address(index, page, plan, slot) - slot * plan.stride
+            queued.start, queued.codec = first + slot * plan.stride, plan.codec
+            queued.page, queued.slot, queued.verified = page, slot, verified >> lane & 1
+            prefetch(queued.start, minimum(plan.stride, _PREFETCH_BYTES))
             refine_records(worker, RECORDS_AHEAD)

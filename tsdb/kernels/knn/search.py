@@ -44,7 +44,7 @@ _FEW_ROWS, _PATIENCE, _REST = 8, 3, 16
 # While reads come from the disk, each step works this many pages behind the announcing of what it needs.
 _MOST_LAG, _MOST_LAG_BYTES = PAGE_RING // 2 - 1, 8 << 20
 # Whether they do is asked after so many pages, and then ever more rarely for as long as they do not.
-_FIRST_ASKING, _COLD_ASKING, _RAREST_ASKING = 8, 32, 1024
+_FIRST_ASKING, _COLD_ASKING, _RAREST_ASKING = 16, 32, 512
 _worker_at = struct_at(Worker)
 
 
@@ -167,7 +167,7 @@ def _lag(worker: Worker, page: int, begun: int) -> int:
         index.cold = call_python(index.is_cold, 0)
         reads.pages, reads.patience = (
             0,
-            _COLD_ASKING if index.cold else minimum(2 * reads.pages, _RAREST_ASKING),
+            _COLD_ASKING if index.cold else minimum(4 * reads.pages, _RAREST_ASKING),
         )
     if not index.cold:
         return 0

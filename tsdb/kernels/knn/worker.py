@@ -1,10 +1,14 @@
 """One thread's state in a search over pages."""
 
+import ctypes
 import math
+from typing import TypeVar
 
 import numpy as np
 
+from tsdb.kernels.codec import Codec
 from tsdb.kernels.compiler.memory import (
+    CACHE_LINE,
     Doubles,
     Ints,
     Masks,
@@ -27,6 +31,8 @@ MOST_SEEDS = 128
 RECORDS_AHEAD = 6  # Records on their way from memory while earlier ones are worked on.
 RECORD_RING = 8  # Holds those and the one that has just been added.
 PAGE_RING = 32  # Holds the pages that wait for their fine summaries, and those that wait for their records.
+
+AnyBusy = TypeVar("AnyBusy", bound=Struct)
 
 
 @struct
@@ -53,6 +59,15 @@ class SiftedPage(Struct):
     blocks: int  # A bit for each block that has yet to meet the two-pass bound.
     fine: int  # The address of the fine summaries.
     corners: Singles  # Each row's excess.
+
+
+@struct
+class QueuedRecord(Struct):
+    start: int  # Its address.
+    codec: Codec
+    verified: int
+    page: int
+    slot: int
 
 
 @struct
@@ -89,8 +104,7 @@ class Worker(Struct):
     passed: int
     left: int
     # A ring of the records that are being prefetched.
-    records: Ints
-    places: Ints  # page * PAGE_ROWS + slot
+    records: QueuedRecord
     pushed: int
     popped: int
     room: Singles  # For the masks and corners of the ring of pages.
@@ -100,10 +114,16 @@ def new_worker(size: int, longest: int, channels: int) -> Worker:
     refiner, ring = new_refiner(size, longest, channels), np.zeros(PAGE_RING, np.dtype(SiftedPage))
     worker = Worker(
         refiner=refiner, query=new_query_summary(refiner.probe), seeds=new_collector(MOST_SEEDS, math.inf),
-        backoff=Backoff(), reads=Reads(), sifted=ring,
+        backoff=_apart(Backoff()), reads=_apart(Reads()), sifted=ring,
         room=aligned_zeros((PAGE_RING, PAGE_ROWS + 2 * PAGE_BLOCKS), np.float32),
     )  # fmt: skip
     for page, room in zip(ring, worker.room):
         page["_corners"], page["_masks"] = address_of(room), address_of(room[PAGE_ROWS:])
-    worker.allocate(records=RECORD_RING, places=RECORD_RING)
-    return worker
+    worker.point(records=aligned_zeros((RECORD_RING,), np.dtype(QueuedRecord)))
+    return _apart(worker)
+
+
+def _apart(busy: AnyBusy) -> AnyBusy:
+    """Move a struct to where no other thread's shares a cache line with it. Nothing may point to it yet."""
+    ctypes.resize(busy, ctypes.sizeof(busy) + 2 * CACHE_LINE)
+    return busy
