@@ -1,8 +1,9 @@
 """Edits every column of every `tsdb_*` table in many ways, and then uses the database.
 
-    python -m tools.edits [--share 1.0] [--seed 0] [--only TEXT]
+    python -m tools.edits [--share 1.0] [--seed 0] [--only TEXT] [--old-models]
 
 Each use must give its old answer or a `DatabaseError`, or else `tsdb_check` must report the edit.
+With --old-models, models have no checksums, as in format 1, so that only crashes count.
 """
 
 import argparse
@@ -20,11 +21,15 @@ import apsw
 import numpy as np
 
 import tsdb
+from tsdb.store import models
+
+MISSED = "tsdb_check misses it"
 
 Use = Callable[[tsdb.Connection], Any]
 
 _RNG = np.random.default_rng(0)
 _ROWS, _RECORDING = _RNG.normal(size=(400, 24)).cumsum(axis=1), _RNG.normal(size=33_000).cumsum()
+_TIMES = np.datetime64("2024-01-01", "ms") + np.arange(400) * 1000 + _RNG.integers(300, size=400)
 _PATIENCE_SECONDS = 30  # Of processor time.
 _FORK = multiprocessing.get_context("fork")
 
@@ -60,6 +65,8 @@ def build(path: Path) -> None:
         con.insert("shapes", _ROWS[:30])
         for model in "kshape(shapes, k=3)", "dtw_kmeans(shapes, k=3)", "grail(shapes, landmarks=6, dims=3)":
             con.execute(f"CREATE VIRTUAL TABLE of_{model.partition('(')[0]} USING {model}")
+        con.execute("CREATE VIRTUAL TABLE timed USING tsdb(timed=true)")
+        con.add_readings("timed", _TIMES[::2], _RECORDING[:200], step=2)
         con.insert("t", [_RECORDING, _ROWS[0] + 1, _ROWS[1] + 1])
         con.append("t", 401, _ROWS[2])
         con.execute("DELETE FROM t WHERE id = 7")
@@ -99,20 +106,27 @@ _OF_COLLECTIONS: list[Use] = [
     _undone(_sql("INSERT INTO t(t) VALUES ('optimize')")),
     _undone(_sql("BEGIN"), _sql("DROP TABLE t")),
 ]
+_OF_READINGS: list[Use] = [
+    _sql("SELECT * FROM timed"),
+    _sql("SELECT * FROM dtw_find(?, 2, 'timed') WHERE since = '2024-01-01 00:01'"),
+    _undone(lambda con: con.add_readings("timed", _TIMES[1::2], _RECORDING[:200])),
+    _undone(lambda con: con.trim("timed", "2024-01-01 00:02")),
+]
 _OF_MODELS: list[Use] = [
     *(_sql(f"SELECT * FROM of_{kind}") for kind in ("kshape", "dtw_kmeans", "grail")),
     *(_sql(f"SELECT {kind}_predict('of_{kind}', ?)") for kind in ("kshape", "dtw_kmeans")),
     *(_sql(f"SELECT * FROM {kind}_centroids('of_{kind}')") for kind in ("kshape", "dtw_kmeans")),
     _sql("SELECT grail_embed('of_grail', ?)"),
     _sql("SELECT * FROM grail_knn(?, 3, 'of_grail')"),
-    _sql("SELECT * FROM tsdb_models"),
+    _sql("SELECT name, kind, collection, settings FROM tsdb_models"),
     _undone(_sql("INSERT INTO of_grail(of_grail) VALUES ('refresh')")),
     _undone(_sql("BEGIN"), _sql("DROP TABLE of_grail")),
 ]
+_USES = {"tsdb_model": _OF_MODELS, "tsdb_3": _OF_READINGS, "tsdb": _OF_COLLECTIONS}  # By the edited table.
 
 
 def edits(path: Path) -> Iterator[str]:
-    """Those that may change something, for the first collection, the models and the database's own tables."""
+    """Of every table but those of `shapes`, which are like those of `t`."""
     with closing(apsw.Connection(str(path))) as db:
         listing = "SELECT name FROM sqlite_schema WHERE type = 'table' AND name GLOB 'tsdb_[^2]*'"
         tables: list[Any] = db.execute(listing).fetchall()
@@ -157,13 +171,13 @@ def faults(folder: Path, chosen: Callable[[str], bool]) -> Iterator[tuple[str, s
         for file, data in files.items():
             file.write_bytes(data)
 
-    right: dict[bool, Any] = {}
+    right: dict[str, Any] = {}
     for edit in list(filter(chosen, edits(path))):
-        uses = _OF_MODELS if (of_models := "tsdb_model" in edit) else _OF_COLLECTIONS
-        if of_models not in right:
+        uses = _USES[kind := next(prefix for prefix in _USES if prefix in edit)]
+        if kind not in right:
             restore()
-            right[of_models] = _answers(path, uses)
-            assert not any(isinstance(answer, Exception) for answer in right[of_models][1]), right[of_models]
+            right[kind] = _answers(path, uses)
+            assert not any(isinstance(answer, Exception) for answer in right[kind][1]), right[kind]
         restore()
         try:
             with closing(apsw.Connection(str(path))) as db:
@@ -172,7 +186,7 @@ def faults(folder: Path, chosen: Callable[[str], bool]) -> Iterator[tuple[str, s
                     continue
         except apsw.Error:
             continue  # SQLite itself refuses it.
-        yield edit, _in_a_fork(path, uses, right[of_models])
+        yield edit, _in_a_fork(path, uses, right[kind])
 
 
 def _in_a_fork(path: Path, uses: list[Use], right: tuple[Any, list[Any]]) -> str | None:
@@ -194,7 +208,7 @@ def _fault(report: Any, answers: list[Any], clean: Any, right: list[Any]) -> str
         return f"tsdb_check fails: {report}"
     if report == clean and answers != right:
         number = next(at for at, pair in enumerate(zip(answers, right)) if pair[0] != pair[1])
-        return f"tsdb_check misses it, yet use {number} gives {answers[number]!r:.100}"
+        return f"{MISSED}, yet use {number} gives {answers[number]!r:.100}"
     return None
 
 
@@ -211,13 +225,18 @@ def main() -> None:
     parser.add_argument("--share", type=float, default=1.0)
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--only", default="", help="text that an edit must contain")
+    parser.add_argument("--old-models", action="store_true")
     arguments = parser.parse_args()
+    if arguments.old_models:
+        models._has_checksums = lambda db: False
     rng, tried, failed = np.random.default_rng(arguments.seed), 0, 0
     with tempfile.TemporaryDirectory() as folder:
         build(Path(folder, "x.db"))
         for edit, fault in faults(
             Path(folder), lambda edit: arguments.only in edit and rng.random() < arguments.share
         ):
+            if arguments.old_models and fault and fault.startswith(MISSED):
+                fault = None
             tried, failed = tried + 1, failed + bool(fault)
             if fault:
                 print(f"{edit}\n    {fault}", flush=True)

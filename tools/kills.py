@@ -1,18 +1,22 @@
 """Kills a writer at random instants, and checks that exactly its last commit is left.
 
-    python -m tools.kills [--kills 1000] [--seed 0]
+    python -m tools.kills [--kills 1000] [--seed 0] [--jobs N]
 
 Writers are forks, so a kill costs no start-up. Every other stretch of kills has a bystander, which keeps the
 files' shared memory and locks alive and is then killed too; in the others, writers also optimize.
+Each job, by default one for each processor, has a database of its own.
 """
 
 import argparse
 import collections
+import gc
 import mmap
 import multiprocessing
+import os
 import signal
 import tempfile
 import time
+from concurrent.futures import ProcessPoolExecutor
 from contextlib import closing
 from multiprocessing.synchronize import Event
 from pathlib import Path
@@ -98,9 +102,20 @@ def main() -> None:
     )
     parser.add_argument("--kills", type=int, default=1000)
     parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--jobs", type=int, default=os.cpu_count())
     arguments = parser.parse_args()
+    jobs = range(arguments.jobs)
     with tempfile.TemporaryDirectory() as folder:
-        tally = run(Path(folder, "kills.db"), arguments.kills, arguments.seed)
+        workload.warm_up(path := Path(folder, "warm.db"))
+        with closing(tsdb.connect(path, threads=1)) as con:
+            workload.commit(con, np.random.default_rng(0), workload.flush, workload.regret)
+            con.optimize()
+        gc.freeze()  # A collection in a fork would copy all that is loaded.
+        with ProcessPoolExecutor(len(jobs), _FORK) as pool:
+            paths = [Path(folder, f"{job}.db") for job in jobs]
+            shares = [len(range(job, arguments.kills, len(jobs))) for job in jobs]
+            seeds = [arguments.seed * len(jobs) + job for job in jobs]
+            tally = sum(pool.map(run, paths, shares, seeds), collections.Counter[str]())
         size = sum(file.stat().st_size for file in Path(folder).iterdir())
     print(f"survived {arguments.kills} kills; the files take {size / 1e6:.1f} MB")
     for name, count in sorted(tally.items()):

@@ -13,7 +13,7 @@ import numpy as np
 import tsdb
 
 _WALK = np.random.default_rng(0).normal(size=1 << 18).cumsum()
-_MOST_POINTS = 400_000
+_MOST_POINTS = 150_000
 
 
 def create(con: tsdb.Connection) -> None:
@@ -36,7 +36,7 @@ def _add(con: tsdb.Connection, rng: np.random.Generator, count: int, length: int
 
 def load(con: tsdb.Connection, rng: np.random.Generator) -> None:
     """Straight to pages; every sixth such run sets off a merge."""
-    _add(con, rng, int(rng.integers(70, 200)), 128, singly=False)
+    _add(con, rng, int(rng.integers(18, 50)), 512, singly=False)
 
 
 def flush(con: tsdb.Connection, rng: np.random.Generator) -> None:
@@ -45,7 +45,7 @@ def flush(con: tsdb.Connection, rng: np.random.Generator) -> None:
 
 
 def insert(con: tsdb.Connection, rng: np.random.Generator) -> None:
-    _add(con, rng, 3, 128, singly=True)
+    _add(con, rng, 3, 512, singly=True)
 
 
 def append(con: tsdb.Connection, rng: np.random.Generator) -> None:

@@ -152,6 +152,15 @@ def test_every_file_is_as_private_as_the_database(path, tmp_path):
     assert {file.stat().st_mode & 0o777 for file in tmp_path.iterdir()} == {0o600}
 
 
+@pytest.mark.skipif(os.name != "posix", reason="needs permission bits")
+def test_no_series_is_written_where_more_may_read_it_than_may_read_the_database(con, path):
+    build(path, walks(1))
+    sidecar_of(path).chmod(0o664)
+    path.chmod(0o640)
+    con.insert("t", walks(600))
+    assert sidecar_of(path).stat().st_mode & 0o777 == 0o640
+
+
 def test_plain_sqlite_reads_and_vacuums_a_moved_database(path, tmp_path):
     build(path, rows := walks(600))
     moved = path.rename(tmp_path / "été ?#.db")

@@ -122,7 +122,8 @@ def test_a_connection_to_a_deleted_database_leaves_its_successor_alone(path, row
         for ending in "", "-wal", "-shm":
             os.remove(f"{path}{ending}")
         build(path, walks(600, seed=1))
-        for use in lambda: old.insert("t", ROWS), old.optimize, *[lambda: contents(old)] * bool(rows):
+        writes = lambda: old.insert("t", ROWS), lambda: old.insert("t", ROWS[:1]), old.optimize
+        for use in *writes, *[lambda: contents(old)] * bool(rows):
             with pytest.raises(tsdb.OperationalError, match="deleted while open"):
                 use()
     with closing(tsdb.connect(path)) as con:

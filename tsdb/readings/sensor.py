@@ -64,7 +64,7 @@ def rows_of(collection: Collection, key: Mapping[str, Any]) -> list[Row]:
     rows: list[Row] = []
     end, told_by = -NEVER, list[Any]()
     for id, first_time, step, length, *rest in found:
-        row = Row(id, collection.clock(id, first_time, step), length)
+        row = Row(id, collection.clock(id, first_time, step), collection.checked_length(id, length))
         if row.clock.moment(1) <= end or row.clock.first == end:
             for name, one, other in zip(others, told_by, rest):
                 if None not in (one, other) and one != other:

@@ -37,10 +37,7 @@ class Collection(Listing):
     def key_ranges(self) -> list[KeyRange]:
         """The keys of its values."""
         runs: list[Any] = self.db.execute(f"SELECT first, stop FROM {self.tables.runs}").fetchall()
-        ranges = runs + self.recordings.key_ranges()
-        if not all(type(first) is type(stop) is int and 0 < first < stop for first, stop in ranges):
-            raise self.damaged("its keys are malformed")
-        return ranges
+        return self.checked_ranges(runs + self.recordings.key_ranges())
 
     def values(self) -> Iterator[ValueName]:
         """All that it has in the value store, by key."""

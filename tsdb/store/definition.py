@@ -118,6 +118,9 @@ def from_json(name: str, text: str) -> tuple[Settings, tuple[Column, ...]]:
         type(settings.channels) is int
         and 1 <= settings.channels <= MAX_CHANNELS
         and settings.dtype in DTYPES
+        and (settings.length is None or type(settings.length) is int)
+        and type(settings.band) in (int, str)
+        and (not settings.timed or all(column in columns for column in TIME_COLUMNS))
         and settings.normalize in NORMALIZATIONS
         and all(isinstance(part, str) for column in columns for part in vars(column).values())
     )

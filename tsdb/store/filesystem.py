@@ -44,6 +44,19 @@ def ask(db: apsw.Connection, question: int) -> int:
     return answer.value
 
 
+def check_in_place(db: apsw.Connection, path: str) -> None:
+    """A log and a sidecar go with whichever database now has the name, and that may no longer be this one."""
+    if path and ask(db, apsw.SQLITE_FCNTL_HAS_MOVED):
+        raise OperationalError(f"{path} was moved, replaced or deleted while open; connect again")
+
+
+def restrict(path: str, access: Access) -> None:
+    """Take from other users whatever `access` does not give them, where we may."""
+    with suppress(OSError):
+        if (mode := os.stat(path).st_mode & 0o777) & 0o077 & ~access.mode:
+            os.chmod(path, mode & (access.mode | 0o700))
+
+
 def touch(path: str, access: Access) -> None:
     """Make an empty file, if there is none, with these permissions and where we may this owner."""
     try:

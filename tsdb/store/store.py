@@ -10,7 +10,7 @@ import apsw
 
 from tsdb.errors import DatabaseError, OperationalError
 from tsdb.runner import Runner
-from tsdb.store import forks, migration, versions
+from tsdb.store import filesystem, forks, migration, versions
 from tsdb.store.schema import STORE_TABLES
 from tsdb.store.sidecar.protocol import SidecarValues
 from tsdb.store.transaction import Transaction, snapshot
@@ -138,6 +138,7 @@ class Store:
         return self._transaction
 
     def prepare_commit(self) -> None:
+        filesystem.check_in_place(self.db, self.path)
         self.transaction().after_commit = None
         if self.transaction().has_written and self.exists():  # A rollback to a savepoint can undo `create`.
             self.values.prepare_commit()

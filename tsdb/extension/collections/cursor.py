@@ -6,6 +6,8 @@ between any two rows: the cursor then goes on from the last row that it gave.
 
 import math
 from collections.abc import Callable
+from itertools import chain
+from operator import itemgetter
 from typing import Any
 
 import apsw
@@ -25,6 +27,7 @@ from tsdb.store.schema import select_integers
 # A row as the cursor holds it: id, place, length, the own columns that are read, and with MATCH the distance.
 Fetched = tuple[Any, ...]
 _ID_AT, _LENGTH_AT, _OWN_AT, _DISTANCE_AT = 0, 2, 3, -1
+_PLACE_AND_LENGTH = itemgetter(1, _LENGTH_AT)
 # Some rows after one, and whether they are the last.
 Fetch = Callable[[Fetched | None, int], tuple[list[Fetched], bool]]
 
@@ -74,6 +77,7 @@ class CollectionCursor:
         self._store.check_sound()
         self._rows, self._at = [], 0
         self._rows, self._ended = self._fetch(after, self._batch)
+        self._collection.check_integers(chain.from_iterable(map(_PLACE_AND_LENGTH, self._rows)))
         self._generation, self._batch = self._store.generation, min(4 * self._batch, _MOST_ROWS)
         self._blobs: dict[int, bytes] = {}
 

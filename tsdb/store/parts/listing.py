@@ -15,7 +15,7 @@ from tsdb.sqltext import BUILT_IN
 from tsdb.store import definition
 from tsdb.store.schema import ADDED_COLUMNS, ADDED_TABLES, BUFFERED, RECORDING, Tables, select_integers
 from tsdb.store.store import Store
-from tsdb.store.values import checksum
+from tsdb.store.values import KeyRange, checksum
 from tsdb.times import MICROSECONDS
 
 Ids = NDArray[np.int64]
@@ -88,7 +88,7 @@ class Listing:
         found: tuple[int, int] | None = self.db.execute(sql, (row,)).get
         if found:
             self.check_integers(found)
-            self._check_length(row, found[1])
+            self.checked_length(row, found[1])
         return found
 
     # The rows table has no checksums. What it says is compared with what it points to, but must first be
@@ -98,11 +98,19 @@ class Listing:
         if not set(map(type, values)) <= {int}:
             raise self._malformed()
 
-    def _check_length(self, row: int, length: int) -> None:
+    def checked_length(self, row: int, length: int) -> int:
+        if type(length) is not int:
+            raise self._malformed()
         beyond = length - _MOST_STORED_TOGETHER
         sql = f"SELECT 1 FROM {self.tables.chunks} WHERE id = ? AND start >= ? LIMIT 1"
         if length < 1 or (beyond > 0 and not self.db.execute(sql, (row, beyond)).fetchall()):
             raise self.damaged(f"row {row} is listed with {length} points, which it does not have")
+        return length
+
+    def checked_ranges(self, ranges: list[KeyRange]) -> list[KeyRange]:
+        if not all(type(first) is type(stop) is int and 0 < first < stop for first, stop in ranges):
+            raise self.damaged("its keys are malformed")
+        return ranges
 
     def _select(self, columns: str, source: str, *values: Any) -> Ids:
         try:
@@ -114,7 +122,7 @@ class Listing:
             raise self._malformed()
         if (lengths := named.get("tsdb_length")) is not None:
             for at in np.flatnonzero((lengths < 1) | (lengths > _MOST_STORED_TOGETHER)):
-                self._check_length(int(found[0, at]), int(lengths[at]))
+                self.checked_length(int(found[0, at]), int(lengths[at]))
         return found
 
     def _malformed(self) -> DatabaseError:

@@ -146,10 +146,13 @@ class Recordings:
         high = length if high is None else high
         shift = len(values) - (stop - start)
         values = np.concatenate([self.read(row, low, start), values, self.read(row, stop, high)])
-        keys: list[Any] = self._db.execute(
-            f"DELETE FROM {table} WHERE id = ? AND start >= ? AND start < ? RETURNING key", (row, low, high)
+        ranges: list[Any] = self._db.execute(
+            f"DELETE FROM {table} WHERE id = ? AND start >= ? AND start < ? RETURNING key, key + 1",
+            (row, low, high),
         ).fetchall()
-        self._store.values.discard([(key, key + 1) for (key,) in keys if key is not None])
+        self._store.values.discard(
+            self._listing.checked_ranges([keys for keys in ranges if keys[0] is not None])
+        )
         if shift:
             self._shift(row, high, shift)
         return self._write(row, low, values)
@@ -203,7 +206,7 @@ class Recordings:
     def remove(self, row: int) -> None:
         ranges = self.key_ranges(row)
         self._db.execute(f"DELETE FROM {self._table} WHERE id = ?", (row,))
-        self._store.values.discard(ranges)
+        self._store.values.discard(self._listing.checked_ranges(ranges))
 
     def key_ranges(self, row: int | None = None) -> list[KeyRange]:
         """The ranges of consecutive keys that hold one recording, or all."""

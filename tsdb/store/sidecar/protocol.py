@@ -78,14 +78,9 @@ class SidecarValues(ValueStore):
             raise DatabaseError(f"{self._db.filename} is damaged: its table tsdb_store is malformed")
         return _Claim(*rows[0])
 
-    def _check_in_place(self) -> None:
-        """The sidecar goes with whichever database now has the name, and that may no longer be this one."""
-        if self._path and filesystem.ask(self._db, apsw.SQLITE_FCNTL_HAS_MOVED):
-            raise OperationalError(f"{self._path} was moved, replaced or deleted while open; connect again")
-
     def create(self) -> None:
         """Start a sidecar, or join the one that is there. What was committed to it is left alone."""
-        self._check_in_place()
+        filesystem.check_in_place(self._db, self._path)
         claim, sidecar = self._claim(), self.sidecar
         try:
             header = sidecar.view().header
@@ -109,7 +104,7 @@ class SidecarValues(ValueStore):
         with snapshot(self._db):
             claim, sidecar = self._claim(), self.sidecar
             view = sidecar.view()
-        self._check_in_place()
+        filesystem.check_in_place(self._db, self._path)
         if view.header.uuid != claim.uuid:
             raise DatabaseError(f"{sidecar.path} belongs to another database")
         if view.header.next_key < claim.next_key:
@@ -153,6 +148,7 @@ class SidecarValues(ValueStore):
         claim, header, transaction = self._claim(), self.sidecar.view().header, self._transaction()
         if not transaction.has_written:
             transaction.has_written = True
+            filesystem.restrict(self.sidecar.path, filesystem.access_of(self._path))
             unreachable = reclaim.take_unreachable(self._db, transaction.token)
             if own := [(first, stop) for first, stop in unreachable if first >= claim.first_key]:
                 self._sync_commits()
@@ -237,7 +233,7 @@ class SidecarValues(ValueStore):
         """A file gets the sidecar's name only once it is whole and durable."""
         with self._replacing() as draft:
             self._copy(draft, header, confirmed, live)
-            self._check_in_place()
+            filesystem.check_in_place(self._db, self._path)
             self.sidecar.replace_with(draft)
 
     def _copy(self, path: str, header: Header, confirmed: int, values: Iterable[tuple[int, Any]]) -> None:

@@ -14,7 +14,7 @@ from tsdb.kernels.pages.format import HEAD_AT, PAGE_ROWS, PagePlan, PageSizes, b
 from tsdb.store.catalog import Catalog
 from tsdb.store.collection import Collection
 from tsdb.store.parts.pages import ENTRY
-from tsdb.store.schema import BUFFERED, RECORDING
+from tsdb.store.schema import ADDED_TABLES, BUFFERED, RECORDING
 from tsdb.store.writing import runs
 from tsdb.store.writing.packer import Draft, pack_page
 
@@ -81,7 +81,10 @@ def _listing(collection: Collection) -> Iterator[str]:
     named = "SELECT 1 FROM main.sqlite_schema WHERE type = 'table' AND name = ? COLLATE NOCASE"
     if not db.execute(named, (collection.name,)).fetchall():
         yield "it has no virtual table"
-    listed = db.execute(f"SELECT count(*) FROM {tables.rows}").get
+    version = collection.store.version()
+    if any(db.table_exists(*tables.named(part).split(".")) != (version > 1) for part in ADDED_TABLES):
+        yield f"its tables are not those of format {version}"
+    listed = sum(len(ids) for ids, *_ in collection.scan("tsdb_place, tsdb_length, tsdb_revision"))
     if listed != collection.count():
         yield f"it lists {listed} rows but stores {collection.count()}"
     strays = f"SELECT key FROM {tables.tree} EXCEPT SELECT key FROM {tables.pages}"
@@ -180,4 +183,8 @@ def _recordings(collection: Collection) -> Iterator[str]:
 
 
 def _ledger(collection: Collection) -> Iterator[str]:
+    if collection.settings.timed:
+        rows: Any = collection.db.execute(f"SELECT id, first_time, step FROM {collection.tables.rows}")
+        for row in rows:
+            collection.clock(*row)
     return collection.ledger.problems()
