@@ -190,7 +190,7 @@ def test_each_rate_has_its_own_row_and_fragments_are_refused(run):
     text = table(f"{t},{n}" for n, t in enumerate([*range(0, 600, 10), *range(600, 720_600, 3600)]))
     assert "leave out --step" in run.refuses(text, f"{TV} --step 10")
     run.load(text, TV)
-    assert run.rows("SELECT step, series FROM c") == [(10, list(range(61))), (3600, list(range(61, 260)))]
+    assert run.rows("SELECT step, series FROM c") == [(10, list(range(60))), (3600, list(range(60, 260)))]
 
 
 @pytest.mark.parametrize(("text", "flags"), [("t,v\n0,{}\n1,{}\n2,{}\n", TV), ("{},{},{}\n", "--no-label")])

@@ -278,8 +278,8 @@ class _LongTable:
         """
         if len(first_cells) < 2 or self.table.count() < _MANY_LINES:
             return key
-        ranked = ", ".join(map(quote_text, sorted(first_cells)))
-        rank = f"enum_code(try_cast({key} AS ENUM({ranked})))::UBIGINT"
+        ranked = ", ".join(f"hash({quote_text(cell)})" for cell in sorted(first_cells))
+        rank = f"list_position([{ranked}], hash({key}))::UBIGINT"
         return f"coalesce({rank}, hash({key}) | {1 << 63}::UBIGINT)"
 
     def _usable(self, times: Any, values: Any) -> Any:
