@@ -1,5 +1,6 @@
 """Databases that are moved, restored or copied without their sidecars destroy nothing of each other's."""
 
+import multiprocessing
 import os
 import shutil
 from contextlib import closing
@@ -9,6 +10,7 @@ import pytest
 import tsdb
 from tests.store.helpers import build, contents, numbered, problems, sidecar_of, walks
 from tsdb.store.sidecar import header
+from tsdb.store.sidecar.file import Sidecar
 
 ROWS, MORE, OTHERS = walks(600), walks(600, seed=1), walks(600, seed=2)
 
@@ -159,3 +161,21 @@ def test_format_1_needed_no_sidecar_for_its_first_rows(path):
     with closing(tsdb.connect(path)) as con, con:
         con.insert("t", ROWS[:1])
     assert holds(path, ROWS[:1])
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+def test_processes_that_share_a_sidecar_but_no_database_take_turns(path):
+    build(path, ROWS)
+    with closing(Sidecar(str(sidecar_of(path)))) as sidecar:
+        before = sidecar.view().commit.number
+
+        def commit():
+            for _ in range(40):
+                sidecar.offer(1)
+
+        writers = [multiprocessing.get_context("fork").Process(target=commit) for _ in range(3)]
+        for step in "start", "join":
+            for writer in writers:
+                getattr(writer, step)()
+        assert sidecar.view().commit.number == before + 120
+    assert holds(path, ROWS)

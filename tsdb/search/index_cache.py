@@ -192,10 +192,8 @@ class Index:
     def read_node(self, cell: int) -> None:
         """Fill in the children of a cell, from its node in the rtree's own table."""
         number = self._nodes[cell]
-        node = (
-            self._db.execute(f"SELECT data FROM {self._tables.tree}_node WHERE nodeno = ?", (number,)).get
-            or b""
-        )
+        sql = f"SELECT CAST(data AS BLOB) FROM {self._tables.tree}_node WHERE nodeno = ?"
+        node = self._db.execute(sql, (number,)).get or b""
         depth, count = _NODE_HEADER.unpack_from(node.ljust(_NODE_HEADER.size, b"\0"))
         first = self._cell_count
         if not 0 < count * _CELL.itemsize <= len(node) - _NODE_HEADER.size or first + count > len(

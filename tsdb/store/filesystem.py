@@ -3,7 +3,7 @@
 import ctypes
 import os
 from contextlib import suppress
-from typing import NamedTuple
+from typing import BinaryIO, NamedTuple
 
 import apsw
 
@@ -67,6 +67,15 @@ def touch(path: str, access: Access) -> None:
         os.chmod(path, access.mode)
         if POSIX:
             os.chown(path, access.user if os.geteuid() == 0 else -1, access.group)
+
+
+def locked(path: str) -> BinaryIO:
+    """Open a file, and keep other calls waiting until it is closed or this process dies."""
+    file = open(path, "r+b", buffering=0)  # noqa: SIM115
+    if POSIX:  # Elsewhere an open database cannot be moved, which is what this is for.
+        with suppress(OSError):
+            fcntl.flock(file, fcntl.LOCK_EX)
+    return file
 
 
 def remove(*paths: str) -> None:

@@ -30,6 +30,7 @@ FORMAT = 1
 
 _CHUNK_BYTES = 2**16
 _CHECKSUM_BYTES = 8
+_LARGEST_COORDINATE = 1e18  # Searches square them in float32. A vector's length is about 1.
 _CHUNKS = "SELECT last_id, ids, revisions, vectors FROM main.tsdb_model_vectors WHERE model = ?"
 _ARRAYS = "SELECT name, shape, data FROM main.tsdb_model_array WHERE model = ? ORDER BY name"
 _SCHEMA = """
@@ -211,7 +212,9 @@ def _chunk(db: apsw.Connection, model: StoredModel, dims: int, row: Any) -> Chun
         is_sound = found == _chunk_checksum(model.key, last_id, ids, revisions, vectors)
         ids, revisions = np.frombuffer(ids, "<i8"), np.frombuffer(revisions, "<i8").reshape(len(ids) // 8)
         chunk = Chunk(last_id, ids, revisions, np.frombuffer(vectors, "<f8").reshape(len(ids), dims))
-        if (is_sound or not (found or _has_checksums(db))) and last_id == ids[-1]:
+        if not (found or _has_checksums(db)):
+            is_sound = bool((np.abs(chunk.vectors) < _LARGEST_COORDINATE).all())
+        if is_sound and last_id == ids[-1]:
             return chunk
     except (TypeError, ValueError, IndexError):
         pass

@@ -114,7 +114,7 @@ class ValueStore(Protocol):
     epoch: int  # Changes when a key that this connection has used may come to name another value.
 
     def create(self) -> None:
-        """Begin to keep values, for a database whose first collection is being made."""
+        """Make ready to keep values, for a database that names none."""
 
     def check_holds(self, first_key: int, next_key: int) -> None:
         """Refuse to go on unless these keys, from `tsdb_store`, are here. Every statement asks."""
@@ -137,8 +137,8 @@ class ValueStore(Protocol):
     def problems(self, live: list[KeyRange]) -> Iterator[str]:
         """What is wrong with it, given the keys that are in use."""
 
-    def back_up(self, live: Iterable[tuple[int, Any]], draft: str, path: str) -> None:
-        """Give these (key, value) pairs to the copy of the tables at `draft`, which is to become `path`."""
+    def fill(self, live: Iterable[tuple[int, Any]]) -> None:
+        """Begin with these (key, value) pairs, for a backup whose tables have just been copied."""
 
     def shrink(self, live: Iterable[tuple[int, Any]]) -> None:
         """Keep only these (key, value) pairs, and no free space. Nobody else has the database open."""

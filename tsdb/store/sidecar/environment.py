@@ -9,7 +9,7 @@ import os
 import threading
 from collections.abc import Callable
 from contextlib import closing, suppress
-from typing import Any, NamedTuple
+from typing import Any, BinaryIO, NamedTuple
 
 import lmdb
 
@@ -68,11 +68,14 @@ class Environment:
         self._file: Any = None
         self._view: View | None = None
         self._audited = False
+        self._locked: BinaryIO | None = None
         self.renew_locks()
 
     def renew_locks(self) -> None:
         """Ctrl-C cannot leave these held, as it could a lock in Python, but a fork can."""
         self._writing, self._following = threading.RLock(), threading.RLock()
+        if self._locked:
+            self._locked.close()
 
     def close(self) -> None:
         with self._following:
@@ -162,7 +165,7 @@ class Environment:
 
     def _commit(self, change: Change, size: int = 0) -> None:
         """Make a change that adds about `size` bytes."""
-        with self._writing:
+        with self._writing, self._turn():
             view = self.view()
             if not self._audited:
                 if lmdb_format.audit(view.pin.memory, view.commit) is None:
@@ -172,6 +175,14 @@ class Environment:
             self._transact(change, view.header, view.commit.size + size)
             self.view()
             self._audited = True  # Even if the commit has outgrown the map.
+
+    def _turn(self) -> BinaryIO:
+        """A database that is moved amid a write shares the file, but no lock, with the next of its name."""
+        try:
+            self._locked = filesystem.locked(self.path)
+            return self._locked
+        except OSError as error:
+            raise self._translated(error) from None
 
     def _transact(self, change: Change, header: Header, size: int) -> None:
         """Commit, leaving a file of about `size` bytes.

@@ -209,7 +209,7 @@ class SidecarValues(ValueStore):
                 yield f"{sidecar.path} has values from key {reached} on that nothing names"
             reached = max(reached, stop)
 
-    def back_up(self, live: Iterable[tuple[int, Any]], draft: str = "", path: str = "") -> None:
+    def fill(self, live: Iterable[tuple[int, Any]]) -> None:
         claim = self._claim()
         header = Header(claim.format, uuid4().bytes, claim.next_key, claim.next_key)
         self._copy(self.sidecar.path, header, claim.next_key, live)

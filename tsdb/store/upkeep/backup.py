@@ -73,7 +73,7 @@ def _copy_values(catalog: Catalog, copy: Catalog) -> None:
         (each, run) for each in catalog.collections() for run in runs.list_runs(each) if run.live < run.rows
     ]
     skipped = {key for _, run in worn for key in range(run.first, run.stop)}
-    copy.store.values.back_up(_live_values(catalog, "backup", skipped), "", "")
+    copy.store.values.fill(_live_values(catalog, "backup", skipped))
     copies = {each.key: each for each in copy.collections()}
 
     def repack() -> None:
