@@ -52,6 +52,17 @@ def test_matches_are_marked_where_they_are(run, draw):
     assert [values(axes)[0] == pytest.approx(values(axes)[1]) for axes in excerpts] == [True, True]
 
 
+def test_discords_and_motifs_are_drawn_with_their_neighbours(run, draw):
+    run.load("0,1,3,1,0,0,2,3,1,0,0,1,9,1,0,0,1,3,1,0\n", "--band 1")
+    recording, close_up = draw("--discords 3 -k 1 --normal-until 10 --since 1")
+    assert list(recording.lines[1].get_xdata()) == [10, 11, 12]
+    assert values(close_up) == [[0, 2, 3], [0, 1, 9]]
+    recording, close_up = draw("--motifs 5 -k 1 --min-deviation 0.5")
+    assert [line.get_xdata()[0] for line in recording.lines[1:]] == [0, 15]
+    assert values(close_up) == [[0, 1, 3, 1, 0]] * 2
+    assert "no two windows to compare; try a shorter length" in run.fails("plot x.db --discords")
+
+
 def test_models_are_drawn(run, draw):
     run.load(BUMPS)
     run("sql x.db", "CREATE VIRTUAL TABLE m USING kshape(c, k=2); CREATE VIRTUAL TABLE g USING grail(c)")

@@ -96,11 +96,12 @@ def build_parser() -> argparse.ArgumentParser:
         command(
             "plot",
             "plot",
-            "draw series, neighbours, matches, clusters or a projection",
-            "DB (SQL | --neighbors QUERY | --matches QUERY | --clusters MODEL | --projection MODEL) [flags]",
+            "draw series, what a search finds, or a model",
+            "DB (SQL | a view's flag) [flags]",
             'ecg.db "SELECT label, series FROM beats LIMIT 20" -o beats.png',
             "ecg.db --neighbors 7 -k 3 -o neighbors.svg",
             "plant.db --matches \"ts_between('power', 1, '2024-03-04', '2024-03-05')\"",
+            "plant.db --discords --normal-until 2024-03-04",
             "ecg.db --projection g --color label",
         )
     )
@@ -151,16 +152,33 @@ def _plot_flags(plot: argparse.ArgumentParser) -> None:
     ).add_argument
     flag("--neighbors", metavar="QUERY", help="its nearest rows, and the warping to each")
     flag("--matches", metavar="QUERY", help="where it occurs within longer rows")
+    flag(
+        "--discords", metavar="LENGTH", type=int, nargs="?", const=...,
+        help="the most unusual windows of so many points, or of any length",
+    )  # fmt: skip
+    flag("--motifs", metavar="LENGTH", type=int, help="the closest pairs of windows of so many points")
     flag("--clusters", metavar="MODEL", help="a kshape model's clusters and centroids")
     flag("--projection", metavar="MODEL", help="a grail model's rows in two dimensions")
     flag = plot.add_argument
     flag("-o", "--output", metavar="FILE", default="plot.png", help=".png, .svg or .pdf (default: plot.png)")
-    flag("-k", type=int, default=4, help="how many neighbours or matches (default: 4)")
+    flag("-k", type=int, default=4, help="how many to find (default: 4)")
     flag("--collection", metavar="NAME", help="to search, if there are several")
     flag("--band", help="for the search (default: the collection's)")
     flag("--color", metavar="COL", help="the collection's column that colours a projection")
     flag("--title", metavar="TEXT", help="above the picture")
     _parameter_flag(plot)
+    flag = plot.add_argument_group(
+        "windows (WHEN is a time, or in an untimed collection a position)"
+    ).add_argument
+    when: dict[str, Any] = {"metavar": "WHEN", "type": lambda text: int(text) if text.isdecimal() else text}
+    number: dict[str, Any] = {"metavar": "X", "type": float}
+    flag("--since", **when, help="only those that start from then on")
+    flag("--until", **when, help="only those that end by then")
+    flag("--stretch", **number, help="matches may be up to this factor longer or shorter")
+    flag("--max-scale", **number, help="matches' deviations are within this factor of the query's")
+    flag("--max-shift", **number, help="matches' means are within this of the query's")
+    flag("--normal-until", **when, help="discords are compared only with what came before then")
+    flag("--min-deviation", **number, help="discords and motifs must vary by this much")
 
 
 def _parameter_flag(parser: argparse.ArgumentParser) -> None:
