@@ -1,5 +1,6 @@
 """Files and arrays in and out."""
 
+from contextlib import closing
 from datetime import timedelta
 
 import numpy as np
@@ -42,6 +43,30 @@ def test_arrays_gives_every_kind_of_row_as_sql_does(con, rng, monkeypatch, dtype
         assert [[id, x.tolist()] for id, x in zip(ids, X)] == rows(con, "SELECT * FROM c ORDER BY id")
     ids, X = con.arrays("c", among=[8, 7, 8, 10, -48])
     assert ids.tolist() == [-48, 7, 8] and X.shape == (3, *shape) and (X[1] == 1).all()
+
+
+def test_arrays_are_fresh_and_follow_every_change(con, path, rng):
+    with con, closing(tsdb.connect(path, autocommit=True)) as other:
+        other.execute("CREATE VIRTUAL TABLE c USING tsdb()")
+        other.insert("c", rng.normal(size=(600, 8)))
+        con.arrays("c")
+        other.execute("UPDATE c SET id = 900 WHERE id = 5")
+    for change in (
+        "SELECT 1",
+        "DELETE FROM c WHERE id < 300",
+        "ROLLBACK",
+        "INSERT INTO c(c) VALUES ('optimize')",
+        "",
+    ):
+        for _ in range(2):
+            ids, X = con.arrays("c")
+            assert [[id, x.tolist()] for id, x in zip(ids, X)] == rows(con, "SELECT * FROM c ORDER BY id")
+            ids[:], X[:] = 0, 0
+        con.execute(change)
+    con.commit()
+    before = con.arrays("c")[1]
+    con.optimize()
+    assert (con.arrays("c")[1] == before).all()
 
 
 def test_knn_among_some_rows_is_that_of_sql(con, rng):

@@ -66,8 +66,8 @@ def _estimators(bench: Bench) -> Iterator[Result]:
 
     from tsdb.integrations import sklearn as ours
 
-    X = datasets.walks(bench.scaled(400), 128, 0).astype(float)
-    X = (X - X.mean(axis=1, keepdims=True)) / X.std(axis=1, keepdims=True)
+    X = datasets.walks(max(bench.scaled(200), 20), 128, 0).astype(float)
+    X = ((X - X.mean(axis=1, keepdims=True)) / X.std(axis=1, keepdims=True))[:, :, None]
     rounds = {"n_clusters": 4, "max_iter": 10, "random_state": 0}
     dtw = {"metric": "dtw", "metric_params": {"sakoe_chiba_radius": 12}, "n_jobs": THREADS}
     for module, name, options in (
@@ -77,8 +77,10 @@ def _estimators(bench: Bench) -> Iterator[Result]:
     ):
         models = [getattr(library, name)(**options) for library in (ours, module)]
         for model in models:  # Both compile.
-            model.fit(X[:20], X[:20, 0]).predict(X[:2])
-        mine, theirs = (timed(lambda model=model: model.fit(X, X[:, 0]).predict(X[:50])) for model in models)
+            model.fit(X[:20], X[:20, 0, 0]).predict(X[:2])
+        mine, theirs = (
+            timed(lambda model=model: model.fit(X, X[:, 0, 0]).predict(X[:50])) for model in models
+        )
         note = " against ".join(f"{model.inertia_:.3g}" for model in models if hasattr(model, "inertia_"))
         yield Result(f"{name}, {len(X)} × 128", mine, "tslearn", theirs, note and f"inertia {note}")
 

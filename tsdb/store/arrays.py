@@ -1,8 +1,8 @@
 """Many whole rows as fresh arrays, at about the speed of a copy. Callers hold a snapshot."""
 
-from collections.abc import Iterator
+import weakref
 from contextlib import closing
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,47 +10,73 @@ from numpy.typing import NDArray
 from tsdb.store.collection import Collection, Ids
 from tsdb.store.parts.sources import Sources
 from tsdb.store.schema import RECORDING
-from tsdb.store.spans import whole_rows
+from tsdb.store.spans import Spans, whole_rows
+from tsdb.store.values import Pin
 
 _BYTES_AT_ONCE = 8 << 20
 _POINTS_AT_ONCE = 1 << 20  # Of a recording.
+_MOST_KEPT_ROWS = 1 << 20
+
+
+class _Found(NamedTuple):
+    """Where some rows lie, and at which point each starts in the result."""
+
+    ids: Ids
+    lengths: Ids
+    paged: list[tuple[Sources, Ids]]  # Verified. The caller holds their pin.
+    unpaged: list[tuple[int, int, int, int]]  # Each id, place, length and start.
+
+
+# Finding and verifying a short row costs more than copying it, so that is kept while it stays true.
+_kept: weakref.WeakKeyDictionary[Collection, tuple[Any, _Found]] = weakref.WeakKeyDictionary()
 
 
 def read_rows(collection: Collection, among: Ids | None) -> tuple[Ids, Ids, NDArray[Any]]:
-    """The ids in order, their rows' lengths, and those rows end to end as (points, channels).
+    """The ids in order, their rows' lengths, and those rows end to end as (points, channels)."""
+    settings, store = collection.settings, collection.store
+    rows = whole_rows(collection, among)
+    pin = store.values.pin() if (rows.places[-1:] > RECORDING).any() else None
+    state = collection.stamp(), store.values.epoch, pin and (weakref.ref(pin), pin.generation)
+    if among is None and (kept := _kept.get(collection)) and kept[0] == state:
+        found = kept[1]
+    else:
+        found = _find(collection, rows, pin)
+        if among is None and len(found.ids) <= _MOST_KEPT_ROWS:
+            _kept[collection] = state, found
 
-    Pages are read in the order they are stored. This thread verifies them while others copy.
-    """
-    settings, runner, rows = collection.settings, collection.store.runner, whole_rows(collection, among)
-    order = np.argsort(rows.ids)
-    lengths, starts = rows.lengths[order], np.empty_like(order)
-    if (lengths <= 0).any():
-        raise collection.damaged("a row is listed with no points")
-    starts[order] = np.cumsum(lengths) - lengths
-    values = np.empty((int(lengths.sum()), settings.channels), settings.dtype)
-
-    first_paged = int(rows.places.searchsorted(RECORDING, "right"))
-    for at in range(first_paged):
-        id, place, length = (int(column[at]) for column in rows[:3])
-        for start in range(0, length, _POINTS_AT_ONCE):
-            runner.poll()
-            part = collection.read_at(id, place, length, start, start + _POINTS_AT_ONCE)
-            values[starts[at] + start :][: len(part)] = part
-
-    def verified() -> Iterator[tuple[Sources, Ids]]:
-        at_once = max(1, _BYTES_AT_ONCE * len(lengths) // max(values.nbytes, 1))
-        for first in range(first_paged, len(lengths), at_once):
-            some = slice(first, first + at_once)
-            yield (
-                collection.pages.listed_sources(collection.store.values.pin(), *rows.take(some)[:3]),
-                starts[some],
-            )
-            runner.report("reading", min(some.stop, len(lengths)), len(lengths))
-
-    def copy(job: tuple[Sources, Ids]) -> None:
-        job[0].copy_into(values, job[1], settings)
-
-    copies: Any = runner.map(copy, verified())
+    values = np.empty((int(found.lengths.sum()), settings.channels), settings.dtype)
+    for id, place, length, start in found.unpaged:
+        for first in range(0, length, _POINTS_AT_ONCE):
+            store.runner.poll()
+            part = collection.read_at(id, place, length, first, first + _POINTS_AT_ONCE)
+            values[start + first :][: len(part)] = part
+    copies: Any = store.runner.map(lambda job: job[0].copy_into(values, job[1], settings), found.paged)
     with closing(copies):
-        list(copies)
-    return rows.ids[order], lengths, values
+        for done, _ in enumerate(copies, 1):
+            store.runner.report("copying rows", done, len(found.paged))
+    return found.ids.copy(), found.lengths, values
+
+
+def _find(collection: Collection, rows: Spans, pin: Pin | None) -> _Found:
+    """`rows` go by place, which is the quickest order to verify them in."""
+    if (rows.lengths <= 0).any():
+        raise collection.damaged("a row is listed with no points")
+    count, by_id = len(rows.ids), np.argsort(rows.ids)
+    lengths, starts = rows.lengths[by_id], np.empty_like(by_id)
+    starts[by_id] = np.cumsum(lengths) - lengths
+    first_paged = int(rows.places.searchsorted(RECORDING, "right"))
+    unpaged = list(zip(*(column[:first_paged].tolist() for column in (*rows[:3], starts))))
+
+    size = int(lengths[by_id >= first_paged].sum()) * collection.settings.step_bytes
+    at_once = -(-(count - first_paged) // max(size // _BYTES_AT_ONCE, collection.store.runner.threads)) or 1
+    sources = Sources(rows.ids, rows.lengths, np.zeros(count, np.int64), None, np.zeros(count, bool))
+    for first in range(first_paged, count, at_once):
+        assert pin
+        some = slice(first, first + at_once)
+        verified = collection.pages.listed_sources(pin, *rows.take(some)[:3])
+        sources.addresses[some], sources.narrow[some] = verified.addresses, verified.narrow
+        collection.store.runner.report("verifying rows", min(some.stop, count), count)
+    # By id, each thread fills a stretch of the result.
+    paged = by_id[by_id >= first_paged]
+    parts = (paged[first : first + at_once] for first in range(0, len(paged), at_once))
+    return _Found(rows.ids[by_id], lengths, [(sources.take(part), starts[part]) for part in parts], unpaged)

@@ -34,5 +34,7 @@ def open_records(records: Any, pages: Any, which: Any, ids: Any, lengths: Any) -
 def copy_series(sources: Any, codecs: Any, counts: Any, itemsize: int, targets: Any) -> None:
     """Write so many values of each series to its address, in their own type."""
     for at in range(len(sources)):
-        prefetch(sources[minimum(at + _AHEAD, len(sources) - 1)], minimum(counts[at] * itemsize, 4096))
+        size = counts[at] * itemsize
+        ahead = minimum(at + (4 * _AHEAD if size <= 1024 else _AHEAD), len(sources) - 1)
+        prefetch(sources[ahead], minimum(size, 4096))
         restore(codec_at(codecs[at]), sources[at], counts[at], targets[at])
