@@ -149,3 +149,15 @@ def test_a_batch_may_give_its_step_as_a_timedelta(con, step):
     con.execute("CREATE VIRTUAL TABLE spans USING tsdb(timed=true)")
     con.insert("spans", [[1, 2]], first_time=0, step=step)
     assert con.execute("SELECT step FROM spans").fetchall() == [(90,)]
+
+
+def test_last_time_is_that_of_the_last_reading_unless_a_column_has_the_name(timed):
+    timed.insert("t", [[1, 2, 3]] * 2, first_time="2024-01-31", step=[0.5, 2629800])
+    sql = "SELECT last_time FROM t WHERE last_time > '2024' ORDER BY last_time DESC"
+    assert timed.execute(sql).fetchall() == [("2024-03-31 00:00:00",), ("2024-01-31 00:00:01",)]
+    assert len(timed.execute("SELECT * FROM t").description) == 4
+    with pytest.raises(tsdb.ProgrammingError, match="last_time"):
+        timed.execute("UPDATE t SET last_time = '2025-01-01'")
+    timed.execute("CREATE VIRTUAL TABLE own USING tsdb(Last_Time, timed=true)")
+    timed.insert("own", [[1]], last_time="mine", first_time=0, step=1)
+    assert timed.execute("SELECT last_time FROM own").fetchall() == [("mine",)]

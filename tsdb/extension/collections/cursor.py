@@ -15,6 +15,7 @@ import numpy as np
 
 from tsdb.bands import parse_band
 from tsdb.errors import ProgrammingError
+from tsdb.extension.collections.clock import clock_of
 from tsdb.extension.collections.columns import BAND, DISTANCE, FIRST_OWN, ID, ROWID, SERIES, TableColumns
 from tsdb.extension.collections.planner import Term, decode, needs_match
 from tsdb.extension.session import Session
@@ -104,6 +105,9 @@ class CollectionCursor:
                 found = self._collection.locate(row := self.Rowid())
                 return found and self._collection.blobs([(row, *found)])[0]
             return self._blobs.get(self._at) or self._read_blobs()
+        if column == self._columns.last_time:
+            found = self._collection.locate(row := self.Rowid())
+            return found and clock_of(self._collection, row).text(found[1] - 1)
         if column == self._columns.command:
             return None
         if not self._matching:

@@ -87,7 +87,7 @@ class _Module:
         except (ProgrammingError, NotSupportedError):
             self._session.store.exists()  # It names a newer format, which may declare what this one cannot.
             raise
-        columns = TableColumns(own)
+        columns = TableColumns(own, settings.timed)
         return columns.schema(name), _Table(self._session, name, settings, columns)
 
 
@@ -227,7 +227,9 @@ class _Table:
     def _refuse_hidden(self, fields: tuple[Any, ...], unset: object) -> None:
         for value in fields[self._columns.hidden_part]:
             if value is not unset:
-                raise ProgrammingError("match_distance, match_band and the command column cannot be set")
+                raise ProgrammingError(
+                    "match_distance, match_band, last_time and the command column cannot be set"
+                )
 
     # Transactions
 
