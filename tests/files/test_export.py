@@ -1,5 +1,7 @@
 import csv
 import io
+import json
+import sqlite3
 from contextlib import closing
 from pathlib import Path
 
@@ -69,3 +71,16 @@ def test_a_failed_export_leaves_the_old_file(run, rng):
     Path("out.csv").write_text("old")
     assert "no such column" in run.fails("export x.db --where missing", NAME, "out.csv")
     assert Path("out.csv").read_text() == "old"
+
+
+def test_a_plain_database_gets_one_table_and_keeps_its_others(run, rng):
+    create(rng, ", timed=true", 1)
+    run("export x.db", NAME, "plain.sqlite", "--where", "id = 2")
+    with closing(sqlite3.connect("plain.sqlite")) as db:
+        db.executescript("CREATE TABLE mine AS SELECT 7")
+        run("export x.db", NAME, "plain.sqlite")
+        found = [(id, json.loads(series), *own) for id, *own, series in db.execute(f"SELECT * FROM {QUOTED}")]
+        assert db.execute("SELECT * FROM mine").fetchall() == [(7,)]
+    assert found == run.rows(f"SELECT * FROM {QUOTED} ORDER BY id")
+    run("backup x.db copy.sqlite")
+    assert "is a tsdb database" in run.fails("export x.db", NAME, "copy.sqlite")

@@ -119,7 +119,7 @@ def build_parser() -> argparse.ArgumentParser:
         metavar="FILE",
         nargs="?",
         default="-",
-        help=".csv, .tsv, .parquet or .npy; by default, CSV is printed",
+        help=".csv, .tsv, .parquet, .npy or .sqlite; by default, CSV is printed",
     )
     export.add_argument("--where", metavar="SQL", help="only the rows that meet this condition")
     export.add_argument("--long", action="store_true", help="a line for each reading of a timed collection")

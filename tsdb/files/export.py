@@ -1,12 +1,15 @@
-"""A collection written to a file that `load` reads back."""
+"""A collection written to a file that `load` reads back, or to a plain SQLite database."""
 
+import json
 import os
 from collections.abc import Iterable, Iterator
+from contextlib import closing
 from itertools import islice
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, TextIO
 
+import apsw
 import nanoarrow as na
 import numpy as np
 
@@ -16,14 +19,15 @@ from tsdb.dbapi.internal import find_collection, in_collection, runner_of
 from tsdb.errors import DataError, ProgrammingError
 from tsdb.files.duck import MEMORY, open_duckdb
 from tsdb.files.parsing.cells import csv_cell
-from tsdb.series import Series
+from tsdb.series import Series, pack
 from tsdb.sqltext import quote_name, quote_text
 from tsdb.store.definition import TIME_COLUMNS
 
-SUFFIXES = (".csv", ".tsv", ".parquet", ".npy")
+SUFFIXES = (".csv", ".tsv", ".parquet", ".npy", ".sqlite")
 _SPREADSHEET_COLUMNS = 16_000
 # One long row among many short ones would fill the disk with padding.
 _FREE_PADDING, _MOST_PADDED = 10**7, 100
+_WAIT_MILLISECONDS = 5000
 _LINES_AT_ONCE = 1 << 16
 _VALUES_AT_ONCE = 1 << 21
 _PARQUET_TYPES: dict[str, tuple[Any, Any]] = {"integer": (na.int64(), int)}
@@ -39,6 +43,7 @@ class Export:
         self._con, self._long = con, long
         found = find_collection(con, collection)
         self.settings = found.settings
+        self._table, self._columns = found.name, found.columns
         self._names = ["id", *(column.name for column in found.columns)]
         self._from = f"FROM {quote_name(found.name)} WHERE ({where or 1}\n)"
         ids = np.array([id for (id,) in con.execute(f"SELECT id {self._from}")], np.int64)
@@ -56,12 +61,16 @@ class Export:
         if suffix not in SUFFIXES[: 2 if self._long else None]:
             raise ProgrammingError(f"{path} must end with {', '.join(SUFFIXES[: 2 if self._long else None])}")
         path.parent.stat()
+        if suffix == ".sqlite" and path.exists():
+            return self._sqlite(path.absolute())
         with TemporaryDirectory(prefix=".tsdb-", dir=path.parent) as scratch:
             draft = Path(scratch, "draft" + suffix).absolute()
             if suffix == ".npy":
                 self._npy(draft)
             elif suffix == ".parquet":
                 self._parquet(draft)
+            elif suffix == ".sqlite":
+                self._sqlite(draft)
             else:
                 with draft.open("w", encoding="utf-8", newline="") as file:
                     self.write_text(file, "\t" if suffix == ".tsv" else ",")
@@ -108,6 +117,27 @@ class Export:
         for row, (*_, series) in zip(array, self._rows(self._names)):
             row[: len(series)], row[len(series) :] = series, np.nan
         array.flush()
+
+    def _sqlite(self, path: Path) -> None:
+        """One ordinary table, with the series as JSON. The database's other tables stay."""
+        table, own = quote_name(self._table), [f"{quote_name(c.name)} {c.type}" for c in self._columns]
+        rows = (
+            [
+                *(pack(cell) if isinstance(cell, np.ndarray) else cell for cell in cells),
+                json.dumps(series.tolist()),
+            ]
+            for *cells, series in self._rows(self._names)
+        )
+        with closing(apsw.Connection(str(path))) as db:
+            db.set_busy_timeout(_WAIT_MILLISECONDS)
+            if db.table_exists("main", "tsdb_store"):
+                raise ProgrammingError(f"{path} is a tsdb database; export to a plain one, or use backup")
+            with db:
+                db.execute(f"DROP TABLE IF EXISTS {table}")
+                db.execute(
+                    f"CREATE TABLE {table}({', '.join(['id INTEGER PRIMARY KEY', *own, 'series TEXT'])})"
+                )
+                db.executemany(f"INSERT INTO {table} VALUES (?{', ?' * len(self._names)})", rows)
 
     def _parquet(self, path: Path) -> None:
         """Only this thread may read the database, so the rows wait in a table that DuckDB can spill."""
