@@ -10,7 +10,5 @@ SELECT name, start_time, stop_time, distance / sqrt(ts_length(shape)) AS differe
 FROM curve
 JOIN dtw_find(shape) AS found
 JOIN sensors USING (id)
--- A threshold rather than k, since later matches would use up some of the k.
-WHERE collection = 'sensors' AND max_distance = :tolerance * sqrt(ts_length(shape))
-  AND unixepoch(stop_time, 'subsec') <= unixepoch(:from_time, 'subsec')
+WHERE collection = 'sensors' AND max_distance = :tolerance * sqrt(ts_length(shape)) AND until = :from_time
 ORDER BY difference, id, start;

@@ -2,19 +2,22 @@ import re
 from pathlib import Path
 
 import apsw
+import pytest
 
 import tsdb
 
 DOCS = Path(__file__).parents[1] / "docs"
 MANUAL = (DOCS / "sql.md").read_text(encoding="utf-8")
+PATTERNS = (DOCS / "patterns.md").read_text(encoding="utf-8")
 
 
 def shown(value):
     return f"{value:.3g}" if isinstance(value, float) else str(value)
 
 
-def test_the_examples_give_the_results_shown(con):
-    script = "".join(re.findall(r"```sql\n(.*?)```", MANUAL, re.DOTALL))
+@pytest.mark.parametrize("page", [MANUAL, PATTERNS], ids=["sql", "patterns"])
+def test_the_examples_give_the_results_shown(con, page):
+    script = "".join(re.findall(r"```sql\n(.*?)```", page, re.DOTALL))
     examples = re.findall(r"(.*?;)\n((?:-- [^\n]*\n)*)", script, re.DOTALL)
     assert examples and "".join(f"{sql}\n{result}" for sql, result in examples) == script
     for sql, result in examples:
@@ -35,5 +38,7 @@ def test_everything_that_sql_is_given_is_documented():
 def test_every_column_and_recipe_is_documented(con):
     for table in "tsdb_io", "tsdb_collections", "dtw_find":
         columns = con.execute("SELECT name FROM pragma_table_info(?)", [table]).fetchall()
-        assert columns and [name for (name,) in columns if f"`{name}`" not in MANUAL] == []
-    assert set(re.findall(r"\(\.\./sql/(.*?)\)", MANUAL)) == {file.name for file in DOCS.parent.glob("sql/*")}
+        assert columns and [name for (name,) in columns if f"`{name}`" not in MANUAL + PATTERNS] == []
+    assert set(re.findall(r"\(\.\./sql/(.*?)\)", MANUAL + PATTERNS)) == {
+        file.name for file in DOCS.parent.glob("sql/*")
+    }

@@ -63,6 +63,22 @@ def test_discords_and_motifs_are_drawn_with_their_neighbours(run, draw):
     assert "no two windows to compare; try a shorter length" in run.fails("plot x.db --discords")
 
 
+@pytest.mark.parametrize(
+    ("flags", "start", "length"),
+    [
+        ("[0,1,3,1,0] --since 2", 8, 5),
+        ("[0,2,6,2,0] --until 12", 1, 5),
+        ("[0,2,6,2,0] --max-scale 1.5", 8, 5),
+        ("[0,2,6,2,0] --max-shift 0.1", 8, 5),
+        ("[0,0.5,1,2,3,2,1,0.5,0] --stretch 2 --until 7", 1, 5),
+    ],
+)
+def test_matches_take_the_arguments_of_dtw_find(run, draw, flags, start, length):
+    run.load("0,0,1,3,1,0,0,0,0,2,6,2,0,0\n", "--normalize zscore --band 0")
+    recording, _ = draw(f"--matches {flags} -k 1")
+    assert list(recording.lines[1].get_xdata()) == list(range(start, start + length))
+
+
 def test_models_are_drawn(run, draw):
     run.load(BUMPS)
     run("sql x.db", "CREATE VIRTUAL TABLE m USING kshape(c, k=2); CREATE VIRTUAL TABLE g USING grail(c)")

@@ -5,7 +5,7 @@ import pytest
 from numpy.lib.stride_tricks import sliding_window_view
 
 from tests.naive import dtw as naive
-from tests.naive.refiner import window_corners, window_paa
+from tests.naive.refiner import corner_excesses, window_corners, window_paa
 from tsdb.bands import parse_band
 from tsdb.kernels.compiler.jit import kernel
 from tsdb.kernels.compiler.memory import address, offset
@@ -28,7 +28,8 @@ def scanner_for(size, channels, band, mode):
 @kernel
 def scan(scanner_address, survey_address, query, allowed):
     scanner, survey = scanner_at(scanner_address), survey_at(survey_address)
-    aim_at(scanner, address(query), survey)
+    if len(query):
+        aim_at(scanner, address(query), survey)
     admit_windows(scanner, survey, 0, survey.windows, offset(allowed, 0))
     finish(scanner.refiner)
 
@@ -59,6 +60,8 @@ def test_lb_paa_with_its_corners(rng, size, width, channels, band, mode):
     means = np.array([window_paa(compared, window, band, width) for window in windows])
     corners = np.array([window_corners(compared, window, band) if band else 0 for window in windows])
     coarse = np.array([window_paa(compared, window, band, size // 8, 8) for window in windows])
+    if band:  # With the first cell of each corner.
+        coarse += [sum(cells[0, 0].sum() for cells in corner_excesses(compared, w, band, 4)) for w in windows]
     bounds = np.sqrt(np.maximum(means + corners, coarse))
     assert (bounds <= naive.distances(compared, windows, band)).all()
     assert not band or (bounds > 1.01 * np.sqrt(means)).sum() >= 10  # Or it would pass without corners.
@@ -86,3 +89,14 @@ def test_one_kept_survey_serves_query_after_query(rng, mode):
         assert found.tolist() == np.where(distances <= threshold, distances, -1).tolist()
         assert scanner.refiner.counters.pruned_paa > 0 or start in (1530, 2300)
     assert np.isnan(survey.sums).all()  # Nothing was surveyed again.
+
+
+def test_a_scanner_follows_a_threshold_that_has_risen(rng):
+    """On the scale for the first, the values of windows within the second would not fit 16 bits."""
+    stretch = rng.normal(size=(400, 1)).cumsum(axis=0)
+    survey, scanner = kept_survey(stretch, 20, NONE, lambda _: None), scanner_for(20, 1, 3, NONE)
+    distances = naive.dtw_many(stretch[:20], windows_of(stretch, 20), 3)
+    for query, threshold in (stretch[:20], 1.0), (stretch[:0], 1.9), (stretch[:0], 30.0):
+        found = within(scanner, survey, query, threshold)
+        assert found.tolist() == np.where(distances <= threshold, distances, -1).tolist()
+        assert scanner.refiner.probe.focused == threshold

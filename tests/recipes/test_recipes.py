@@ -12,7 +12,7 @@ RECIPES = Path(__file__).parents[2] / "sql"
 @pytest.fixture
 def run(con, request):
     """Runs the recipe that the test is named after."""
-    sql = (RECIPES / f"{request.node.name.removeprefix('test_')}.sql").read_text()
+    sql = (RECIPES / f"{request.node.originalname.removeprefix('test_')}.sql").read_text()
     return lambda **parameters: con.execute(sql, parameters).fetchall()
 
 
@@ -63,23 +63,71 @@ def test_near_duplicates(con, rng, run):
     assert run(max_distance=0.1) == [*copies, (8, 26, naive.dtw(beats[7], beats[25], 2))]
 
 
-def test_happened_before(con, rng, run):
-    def time(minute):
-        return str(datetime(2024, 3, 1) + timedelta(minutes=minute))
+SURGE = np.r_[np.linspace(0, 1, 8), np.linspace(1, 0, 32) ** 2]
+SENSORS = "CREATE VIRTUAL TABLE sensors USING tsdb(name, timed=true, normalize='zscore', band='10%')"
 
-    readings, surge = rng.normal(0, 0.01, (2, 600)), np.r_[np.linspace(0, 1, 8), np.linspace(1, 0, 32) ** 2]
-    for sensor, minute, size in (0, 50, 9), (1, 200, 2), (0, 400, 5), (1, 500, 9):
-        readings[sensor, minute : minute + 40] += size * (1 + surge)
-    log = [(name, time(at), row[at]) for name, row in zip(("pump", "fan"), readings) for at in range(600)]
+
+def minute(count):
+    return str(datetime(2024, 3, 1) + timedelta(minutes=int(count)))
+
+
+def test_happened_before(con, rng, run):
+    readings = rng.normal(0, 0.01, (2, 600))
+    for sensor, at, size in (0, 50, 9), (1, 200, 2), (0, 400, 5), (1, 500, 9):
+        readings[sensor, at : at + 40] += size * (1 + SURGE)
+    log = [(name, minute(at), row[at]) for name, row in zip(("pump", "fan"), readings) for at in range(600)]
     con.execute("CREATE TABLE log(sensor, time, value)")
     con.executemany("INSERT INTO log VALUES (?, ?, ?)", log[:100] + log[102:][::-1])
     con.executescript("""
         CREATE VIRTUAL TABLE sensors USING tsdb(name, timed=true, normalize='zscore', band='10%');
         INSERT INTO sensors(name, first_time, step, series)
         SELECT sensor, min(time), 60, ts_grid(time, value, 60, 300) FROM log GROUP BY sensor""")
-    for from_time in time(400), "2024-03-01T08:40:00+02:00":
-        found = run(name="pump", from_time=from_time, to_time=time(440), tolerance=0.1)
-        assert [match[:3] for match in found] == [("pump", time(50), time(90)), ("fan", time(200), time(240))]
+    for from_time in minute(400), "2024-03-01T08:40:00+02:00":
+        found = run(name="pump", from_time=from_time, to_time=minute(440), tolerance=0.1)
+        assert [match[:3] for match in found] == [
+            ("pump", minute(50), minute(90)),
+            ("fan", minute(200), minute(240)),
+        ]
+
+
+@pytest.mark.parametrize("size", [7, 100])
+def test_alerts(con, rng, run, size):
+    """Top-ups cut most of the events, two of which come back to back. The fan's arrive late."""
+    readings = dict(zip(("pump", "fan"), rng.normal(0, 0.01, (2, 600))))
+    events = [("dip", "fan", 290), ("surge", "fan", 20), ("surge", "pump", 180), ("surge", "pump", 222)]
+    shapes = {"surge": SURGE, "dip": -SURGE[::-1]}
+    for pattern, sensor, at in events:
+        readings[sensor][at : at + 40] += 3 * shapes[pattern]
+    con.executescript(f"""{SENSORS}; CREATE TABLE patterns(name, shape, tolerance);
+        CREATE TABLE alerts(pattern, sensor, start_time, stop_time, difference,
+                            UNIQUE (pattern, sensor, stop_time))""")
+    con.executemany("INSERT INTO patterns VALUES (?, ?, 0.1)", shapes.items())
+    reported = []
+    for first in range(0, 700, size):
+        for sensor, start in ("pump", first), ("fan", first - size):
+            if 0 <= start < 600:
+                values = readings[sensor][start : start + size]
+                con.add_readings(
+                    "sensors", [minute(start + at) for at in range(len(values))], values, name=sensor
+                )
+                reported += (new := run(since=minute(start)))
+                assert all(minute(start) < stop <= minute(start + size) for *_, stop, _ in new)
+    assert run(since=None) == []
+    assert len(reported) == len(events)
+    for (*names, at), (pattern, sensor, start, *_) in zip(events, sorted(reported)):
+        assert [pattern, sensor] == names and minute(at - 6) <= start <= minute(at + 6)
+
+
+def test_elsewhere(con, rng, run):
+    readings = rng.normal(0, 0.01, (3, 300))
+    for row, at, size in (0, 20, 1), (1, 100, 9), (1, 140, 3), (2, 100, 6):
+        readings[row, at : at + 40] += size * SURGE
+    con.execute(SENSORS)
+    times = [minute(-1000), minute(0), minute(0)]  # The pump has two rows, either side of a gap.
+    con.insert("sensors", readings, name=["pump", "pump", "fan"], first_time=times, step=[60] * 3)
+    found = run(name="pump", from_time=minute(100), to_time=minute(140), k=3)
+    assert [name for name, *_ in found] == ["fan", "pump", "pump"]
+    assert all(minute(at - 3) <= match[1] <= minute(at + 3) for match, at in zip(found, (100, 140, -980)))
 
 
 def test_gestures(con, rng, run):

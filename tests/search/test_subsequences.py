@@ -162,7 +162,7 @@ def test_rare_events_at_the_very_end_are_measured_first(con, rng, monkeypatch, m
     con.execute(f"CREATE VIRTUAL TABLE t USING tsdb(channels=2, normalize={mode})")
     con.insert("t", [series])
     found = con.execute(FIND, [query, 3, "10%", None, 0]).fetchall()
-    assert last_search(con)["dtw_computed"] < 3000
+    assert last_search(con)["dtw_computed"] < len(series) / 20
     assert found == con.execute(FIND, [query, None, "10%", found[-1][0], 0]).fetchall()
     assert np.abs(np.sort([start for *_, start in found]) - starts).max() < 12
 

@@ -1,6 +1,7 @@
 """One cluster of two executor processes serves every test here."""
 
 from contextlib import closing
+from datetime import UTC, datetime
 
 import numpy as np
 import pytest
@@ -165,3 +166,26 @@ def test_dtw_kmeans_of_unequal_lengths_equals_the_local_fit(spark, con):
     expected = con.execute("SELECT * FROM m").fetchall()
     assert con.execute("SELECT * FROM s").fetchall() == expected
     assert sorted(model.transform(frame).drop("series").collect()) == expected
+
+
+def test_shards_give_the_matches_of_one_database(spark, con, rng, tmp_path):
+    rows = rng.normal(size=(6, 200)).cumsum(axis=1)
+    rows[4], start = rows[1], datetime(2024, 1, 1, tzinfo=UTC)  # Ties between shards.
+    listed = [(id, row.tolist(), start, 60) for id, row in enumerate(rows)]
+    frame = spark.createDataFrame(listed, "id int, series array<double>, first_time timestamp, step int")
+    on_spark.write_shards(frame.repartition(3), tmp_path / "shards", timed=True, normalize="zscore")
+    con.execute("CREATE VIRTUAL TABLE t USING tsdb(timed=true, normalize=zscore)")
+    con.insert("t", rows, range(6), first_time=[start] * 6, step=[60] * 6)
+    query = rows[1, 90:120]
+    for arguments in (
+        {"k": 7, "stretch": 1.5},
+        {"max_distance": 3, "since": "2024-01-01 01:00", "max_scale": 2},
+    ):
+        found = on_spark.dtw_find(spark, tmp_path / "shards", query, band=3, **arguments)
+        terms = " AND ".join(f"{name} = :{name}" for name in arguments)
+        sql = f"SELECT * FROM dtw_find(:query) WHERE band = 3 AND {terms}"
+        expected = con.execute(sql, {**arguments, "query": query}).fetchall()
+        assert len(found) > 2
+        np.testing.assert_equal([tuple(match) for match in found], expected)
+    with pytest.raises(tsdb.ProgrammingError, match="needs k"):
+        on_spark.dtw_find(spark, tmp_path / "shards", query)

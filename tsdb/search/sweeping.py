@@ -14,6 +14,7 @@ from tsdb.kernels.compiler.memory import address_of
 from tsdb.kernels.dtw.collector import Collector, new_collector
 from tsdb.kernels.dtw.probe import STEP
 from tsdb.kernels.dtw.refine import Find, Finds, weigh
+from tsdb.kernels.normalize import normalized
 from tsdb.kernels.windows.gate import Gate
 from tsdb.kernels.windows.scan import new_scanner
 from tsdb.kernels.windows.scout import Scout, new_scout, scout_tasks
@@ -26,6 +27,9 @@ from tsdb.search.workspace import KEPT_VALUES
 from tsdb.store.collection import Collection, Ids
 
 _TASK_VALUES = 1 << 15  # They stay in a core's own cache.
+_TASK_WINDOWS = 128  # However few it has, a task may cost as much as so many.
+_WORK_OF_A_POINT = 0.09  # Of a window that is admitted, and again if it is warped.
+_WORK_OF_A_TILE = 1.5 * STEP  # That passes the coarse bound.
 _LEAST_TASKS = 8  # For each thread, so that none is left with much when the others have done.
 _CELLS_PER_THREAD = 1 << 20  # Windows times the query's values. Waking a thread for fewer does not pay.
 
@@ -47,7 +51,7 @@ class _Hand:
     """One thread's memory, for patterns of some lengths."""
 
     def __init__(self, lengths: list[int], channels: int, mode: int) -> None:
-        self.lengths = lengths
+        self.lengths, self.own_best = lengths, new_collector(1, math.inf, 1)
         survey = new_survey(lengths[-1], channels, mode)
         self.block, self.most_windows = (
             survey.block,
@@ -70,6 +74,10 @@ class _Hand:
     @functools.cached_property
     def scout(self) -> Scout:
         return new_scout(self.sweeper, self.lengths[0], self.most_windows + self.lengths[-1])
+
+    def collect_in(self, best: Collector) -> None:
+        for scanner in self.scanners:
+            scanner.refiner.best = best
 
     def take_finds(self) -> NDArray[np.int64]:
         finds = self.sweeper.finds
@@ -121,9 +129,15 @@ class Crew:
         return sum_counters(refiners)
 
     def collect_in(self, best: Collector) -> None:
+        self._tasks.apart = False
         for hand in self._hands:
-            for scanner in hand.scanners:
-                scanner.refiner.best = best
+            hand.collect_in(best)
+
+    def collect_apart(self, distance: float) -> None:
+        """Seek only the best of each task, within a distance."""
+        self._tasks.point(apart=True, distance=distance)
+        for hand in self._hands:
+            hand.collect_in(hand.own_best)
 
     def cover(self, tape: Tape, windows: int, step: int = 1) -> None:
         """Make the tasks a tape's first so many windows, or every `step`-th part of them."""
@@ -136,7 +150,8 @@ class Crew:
     def assign(self, tape: Tape, firsts: Ids, stops: Ids) -> None:
         """Make the tasks these ranges of a tape's windows, none longer than a block."""
         self._tasks.point(tape=tape, firsts=firsts, stops=stops, count=len(firsts), taken=0)
-        self._busy = self._hands[: min(len(firsts), self._threads_for(int((stops - firsts).sum())))]
+        windows = int((stops - firsts).sum()) + _TASK_WINDOWS * len(firsts)
+        self._busy = self._hands[: min(len(firsts), self._threads_for(windows))]
 
     def sweeps(self, meanwhile: Callable[[], object] = bool) -> Iterator[tuple[NDArray[Any], int | None]]:
         """Do the tasks, pausing whenever there are many finds. This thread first does `meanwhile`.
@@ -149,13 +164,19 @@ class Crew:
             found = joined([hand.take_finds() for hand in self._hands])
             yield found, int(tasks.firsts[tasks.taken]) if tasks.taken < tasks.count else None
 
-    def points_refined(self) -> int:
-        """Those of the windows admitted so far, and again of those warped."""
-        return sum(
-            scanner.size * (scanner.refiner.counters.series_read + scanner.refiner.counters.dtw_computed)
-            for hand in self._hands
-            for scanner in hand.scanners
-        )
+    def distance_to_flat(self) -> float:
+        """The query's, from a line at its own mean."""
+        query = normalized(self._pattern.queries[0], self._collection.settings.mode)
+        return math.sqrt(len(query) * query.var(axis=0).sum()) * self._pattern.weights[0]
+
+    def work_done(self) -> float:
+        """A running total of that which a lower threshold spares. Sweeping a window costs 1 besides."""
+        total = 0.0
+        for scanner in (scanner for hand in self._hands for scanner in hand.scanners):
+            counters = scanner.refiner.counters
+            points = scanner.size * (counters.series_read + counters.dtw_computed)
+            total += _WORK_OF_A_POINT * points + _WORK_OF_A_TILE * scanner.fine_tiles
+        return total
 
     def scout(self, count: int, meanwhile: Callable[[], object]) -> tuple[Ids, int]:
         """The tasks' `count` likeliest windows by each of two scores, and how rough their places are."""

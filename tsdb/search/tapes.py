@@ -39,7 +39,7 @@ class Reel:
 
 
 class Reels:
-    """Spans in reels of so many points, to be gone through once or more. Only two are in memory."""
+    """Spans in reels of so many points, to be gone through once or more. Each is made when first needed."""
 
     def __init__(
         self, collection: Collection, spans: Spans, points: int, overlap: int, log: LogEntry
@@ -48,7 +48,7 @@ class Reels:
         self._edges, self._each, self._overlap = edges_of(spans.sizes), points, overlap
         self.points = int(self._edges[-1])
         self._next = 0
-        self._latest: tuple[int, Reel] | None = None
+        self._made: dict[int, Reel] = {}
 
     def __iter__(self) -> Iterator[Reel]:
         for first in range(0, self.points, self._each):
@@ -56,8 +56,6 @@ class Reels:
             yield self._reel(first)
 
     def first(self) -> Reel:
-        """That one alone, with nothing to read ahead."""
-        self._next = self.points
         return self._reel(0)
 
     def read_ahead(self) -> None:
@@ -66,8 +64,8 @@ class Reels:
             self._reel(self._next)
 
     def _reel(self, first: int) -> Reel:
-        if self._latest and self._latest[0] == first:
-            return self._latest[1]
+        if reel := self._made.get(first):
+            return reel
         self._collection.store.runner.poll()
         edges, stop = self._edges, min(first + self._each, self.points)
         low, high = int(edges.searchsorted(first, "right")) - 1, int(edges.searchsorted(stop))
@@ -77,8 +75,8 @@ class Reels:
             spans = spans._replace(starts=spans.starts.copy(), stops=spans.stops.copy())
             spans.starts[0] += first - edges[low]
             spans.stops[-1] -= max(edges[high] - stop - self._overlap, 0)  # A span that is cut runs on.
-        self._latest = first, Reel(self._collection, spans, stop - first, self._log)
-        return self._latest[1]
+        reel = self._made[first] = Reel(self._collection, spans, stop - first, self._log)
+        return reel
 
 
 def edges_of(sizes: Ids) -> Ids:

@@ -10,6 +10,16 @@ except ImportError as error:
     raise ImportError(f"tsdb.spark needs {error.name}: pip install 'sqlite-tsdb[spark]'") from None
 
 from tsdb.spark.models import Model, fit_dtw_kmeans, fit_grail, fit_kshape, load_model
-from tsdb.spark.shards import dtw_knn, write_shards
+from tsdb.spark.shards import Match, dtw_find, dtw_knn, write_shards
 
-__all__ = ["Model", "dtw_knn", "fit_dtw_kmeans", "fit_grail", "fit_kshape", "load_model", "write_shards"]
+__all__ = [
+    "Match",
+    "Model",
+    "dtw_find",
+    "dtw_knn",
+    "fit_dtw_kmeans",
+    "fit_grail",
+    "fit_kshape",
+    "load_model",
+    "write_shards",
+]

@@ -10,10 +10,10 @@ import json
 import os
 import pickle
 import uuid
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, closing
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -24,7 +24,9 @@ from pyspark.sql import DataFrame, SparkSession, types
 from tsdb.checks import whole
 from tsdb.dbapi.connection import Connection, FilePath, connect
 from tsdb.errors import DataError, IntegrityError, OperationalError, ProgrammingError
+from tsdb.extension.arguments import ids as id_list
 from tsdb.search.ranking import ranked
+from tsdb.series import Series, as_series
 from tsdb.spark.columns import (
     each_series,
     id_column,
@@ -50,6 +52,18 @@ _SQL_TYPES = {
 }
 
 
+class Match(NamedTuple):
+    """A row of `dtw_find`."""
+
+    id: int
+    start: int
+    stop: int
+    distance: float
+    start_time: str | None
+    stop_time: str | None
+    excerpt: Series
+
+
 def write_shards(
     frame: DataFrame,
     folder: FilePath,
@@ -69,7 +83,8 @@ def write_shards(
     if taken := _TAKEN & {field.name for field in others}:
         raise ProgrammingError(f"a shard cannot have a column named {min(taken)!r}; rename it")
     ids, values = id_column(frame, id).alias("id"), series_column(frame, series).alias("series")
-    columns = [definition.Column(field.name, _sql_type(field)) for field in others]
+    implied = {column.name for column in definition.TIME_COLUMNS} if options.get("timed") else set()
+    columns = [definition.Column(f.name, _sql_type(f)) for f in others if f.name not in implied]
     create = definition.to_sql(collection, columns, options)
     with closing(connect(":memory:")) as trial:
         trial.execute(create)
@@ -103,15 +118,42 @@ def dtw_knn(
     spark: SparkSession, folder: FilePath, queries: Any, k: int, band: int | str | None = None
 ) -> Neighbours:
     """What `Connection.knn` would give on one database that held all the shards' rows."""
-    folder, k = Path(folder).absolute(), whole(k, "k")
+    k = whole(k, "k")
+    found = _over_shards(
+        spark, folder, functools.partial(_knn, queries, k, band), functools.partial(_nearer, k)
+    )
+    return found or (np.empty((len(queries), 0), np.int64), np.empty((len(queries), 0)))
+
+
+def dtw_find(
+    spark: SparkSession, folder: FilePath, query: Any, k: int | None = None, band: int | str | None = None,
+    *, among: Iterable[int] | None = None, max_distance: float | None = None, overlap: float | None = None,
+    since: Any = None, until: Any = None, stretch: float | None = None, max_scale: float | None = None,
+    max_shift: float | None = None,
+) -> list[Match]:  # fmt: skip
+    """What SQL's `dtw_find` would give on one database that held all the shards' rows."""
+    arguments = {
+        "query": as_series(query, "the query"), "k": k, "band": band,
+        "among": None if among is None else id_list(among), "max_distance": max_distance, "overlap": overlap,
+        "since": since, "until": until, "stretch": stretch, "max_scale": max_scale, "max_shift": max_shift,
+    }  # fmt: skip
+    given = {name: value for name, value in arguments.items() if value is not None}
+    return _over_shards(spark, folder, functools.partial(_find, given), functools.partial(_better, k)) or []
+
+
+def _over_shards(
+    spark: SparkSession, folder: FilePath, search: Callable[[Connection, str], Any], merge: Callable[..., Any]
+) -> Any:
+    """The merged results of a search in each shard, or None if there are no shards."""
+    folder = Path(folder).absolute()
     if not (folder / _LIST).exists():
         raise OperationalError(f"{folder} has no {_LIST}; write_shards makes one")
     listing = _listing(folder)
     if not (paths := [folder / name for name in listing["shards"]]):
-        return np.empty((len(queries), 0), np.int64), np.empty((len(queries), 0))
-    search = functools.partial(_search, listing["collection"], queries, k, band)
-    found = spark.sparkContext.parallelize(paths, len(paths)).map(search)
-    return _raised(tree_reduce(found, functools.partial(_nearer, k)))
+        return None
+    task = functools.partial(_search, search, listing["collection"])
+    found = spark.sparkContext.parallelize(paths, len(paths)).map(task)
+    return _raised(tree_reduce(found, functools.partial(_merged, merge)))
 
 
 def _check_vacant(folder: Path, overwrite: bool) -> None:
@@ -162,20 +204,36 @@ def _insert(con: Connection, collection: str, batch: pa.RecordBatch) -> None:
     con.insert(collection, series, ids, **batch.drop_columns(["id", "series"]).to_pydict())
 
 
-def _search(collection: str, queries: Any, k: int, band: Any, path: Path) -> Neighbours | Exception:
+def _search(search: Callable[[Connection, str], Any], collection: str, path: Path) -> Any:
     try:
         with closing(_open(path, readonly=True)) as con:
-            return con.knn(collection, queries, k, band)
+            return search(con, collection)
     except _BAD_INPUT as error:
         return error
 
 
-def _nearer(k: int, a: Any, b: Any) -> Any:
-    for outcome in a, b:
-        if isinstance(outcome, Exception):
-            return outcome
+def _merged(merge: Callable[..., Any], a: Any, b: Any) -> Any:
+    return next((outcome for outcome in (a, b) if isinstance(outcome, Exception)), None) or merge(a, b)
+
+
+def _knn(queries: Any, k: int, band: Any, con: Connection, collection: str) -> Neighbours:
+    return con.knn(collection, queries, k, band)
+
+
+def _nearer(k: int, a: Any, b: Any) -> Neighbours:
     ids, distances = ranked(*map(np.hstack, zip(a, b)))
     return ids[:, :k], distances[:, :k]
+
+
+def _find(arguments: dict[str, Any], con: Connection, collection: str) -> list[Match]:
+    arguments = {**arguments, "collection": collection}
+    terms = " AND ".join(f"{name} = :{name}" for name in arguments)
+    return [Match(*row) for row in con.execute(f"SELECT * FROM dtw_find WHERE {terms}", arguments)]
+
+
+def _better(k: int | None, a: list[Match], b: list[Match]) -> list[Match]:
+    """Only matches in one row can displace each other, and a row is in one shard."""
+    return sorted(a + b, key=lambda match: (match.distance, match.id, match.start, match.stop))[:k]
 
 
 def _raised(outcome: Any) -> Any:

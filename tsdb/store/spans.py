@@ -1,6 +1,7 @@
 """Parts of rows, and where their values lie in memory. Callers hold a snapshot."""
 
 import weakref
+from itertools import chain
 from typing import Any, NamedTuple
 
 import apsw
@@ -88,7 +89,7 @@ class Extents:
             counts = np.ones(len(recorded), np.int64)
             counts[recorded] = list(map(len, parts))
             table = table.repeat(counts, axis=1)
-            table[:, recorded.repeat(counts)] = np.array([extent for part in parts for extent in part]).T
+            table[:, recorded.repeat(counts)] = list(zip(*chain.from_iterable(parts)))
             self.values_read += sum(map(len, parts))
         self.addresses, narrow, self.skips, self.sizes = table  # The last two count points.
         self.codecs = codec_addresses(settings, narrow)

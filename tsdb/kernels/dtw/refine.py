@@ -188,7 +188,8 @@ def _begin(refiner: Refiner, length: int) -> float:
     refiner.counters.series_read += 1
     spend(refiner.poller, length * probe.channels)
     threshold = threshold_of(refiner)
-    if threshold < minimum(probe.focused * _REFOCUS, ENDLESS):
+    # It rises only when the caller has begun again with another collector, or emptied this one.
+    if threshold < ENDLESS and not probe.focused * _REFOCUS <= threshold <= probe.focused:
         finish(refiner)  # Those that wait are on the old scale.
         threshold, refiner.admitted, refiner.next_flush = threshold_of(refiner), 0, _FIRST_FLUSH
         focus(refiner.quantizer, probe, threshold)

@@ -57,6 +57,7 @@ class Scanner(Struct):
     gate: Gate
     size: int  # Of its queries.
     moments: Doubles  # Of the window in hand.
+    fine_tiles: int  # How many have ever passed the coarse bound.
 
     # What names a window. Without a tape it is in row 0, at its position in the survey.
     tape: Tape
@@ -133,6 +134,7 @@ def scan_block(
             left += wanted != 0
             pruned += bit_count(present)
 
+        scanner.fine_tiles += left
         flat_stop = 0
         for number in range(left):
             start = starts[number]

@@ -84,7 +84,7 @@ _scout_at = struct_at(Scout)
 def new_scout(sweeper: Sweeper, shortest: int, points: int) -> Scout:
     """For tasks of up to so many points."""
     channels, lengths = sweeper.survey.channels, sweeper.lengths
-    bits = 4 if shortest >= 256 else min(3, max(shortest // 8, 1).bit_length() - 1)
+    bits = 4 if shortest >= 512 else min(3, max(shortest // 8, 1).bit_length() - 1)
     pitch = ((points + _RUN) >> bits) + 4 * STEP
     scout = Scout(sweeper=sweeper, group_bits=bits, pitch=pitch)
     scout.allocate(

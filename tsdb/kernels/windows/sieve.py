@@ -1,6 +1,7 @@
 """Lower bounds on the windows of a survey. They come in *tiles*: STEP consecutive windows, one to a lane.
 
-LB_PAA on a few coarse segments sees every tile. Those left get it on fine segments, and then their corners.
+Every tile gets LB_PAA on a few coarse segments, with its end points. Those left get it on fine segments,
+and then their corners.
 """
 
 import math
@@ -83,6 +84,8 @@ def aim_sieve(sieve: Sieve, survey: Survey) -> None:
     sieve.fine_segments = size // sieve.fine_width
     _set_segments(sieve, sieve.coarse_width, COARSE_SEGMENTS, sieve.coarse)
     _set_segments(sieve, sieve.fine_width, sieve.fine_segments, sieve.fine)
+    for at in range(2 * _CORNER_ITEMS * channels):  # A probe may have no corners. These have no excess.
+        sieve.corners[at] = 0
     for channel in range(channels):
         for at_end in range(probe.corners):
             corner = offset(sieve.corners, (2 * channel + at_end) * _CORNER_ITEMS)
@@ -153,17 +156,35 @@ def _lb_paa(
     return (even + odd) * width
 
 
+@routine(forceinline=True)
+def _excess(value: Vector, corner: Singles, j: int, i: int) -> Vector:
+    """That of a corner's cell: (value - point)² - (value - inside)², with no digits lost."""
+    point, inside = corner[_QUERY + i], minimum(maximum(value, corner[_LOWER + j]), corner[_UPPER + j])
+    return maximum((inside - point) * ((value - point) + (value - inside)), 0)
+
+
+@routine(forceinline=True)
+def _coarse_bound(sieve: Sieve, survey: Survey, channels: int, start: int) -> Vector:
+    means, width = survey.coarse_means, sieve.coarse_width
+    bound = _lb_paa(sieve, survey, channels, start, means, sieve.coarse, COARSE_SEGMENTS, width)
+    for channel in range(channels):
+        at, corners = start + channel * survey.pitch, offset(sieve.corners, 2 * channel * _CORNER_ITEMS)
+        gain, shift = _frame(sieve, survey, channel, at)
+        first = multiply_add(load(survey.points, at, STEP), gain, shift)
+        last = multiply_add(load(survey.points, at + sieve.probe.size - 1, STEP), gain, shift)
+        bound += _excess(first, corners, 0, 0) + _excess(last, offset(corners, _CORNER_ITEMS), 0, 0)
+    return bound
+
+
 @routine(apart=True)
 def pass_coarse(sieve: Sieve, survey: Survey, start: int, tiles: int, limit: float, passed: Ints) -> None:
     """Say which windows pass, if they are trusted, in so many tiles from the survey's item `start` on."""
     lanes = local(TILES_AT_ONCE, np.int64)  # The compiler knows that writing here changes nothing else.
-    means, envelope, width, channels = survey.coarse_means, sieve.coarse, sieve.coarse_width, survey.channels
+    channels = survey.channels
     for tile in range(tiles if channels == 1 else 0):  # Compiled apart, with the envelope in registers.
-        bound = _lb_paa(sieve, survey, 1, start + tile * STEP, means, envelope, COARSE_SEGMENTS, width)
-        lanes[tile] = at_most(bound, limit)
+        lanes[tile] = at_most(_coarse_bound(sieve, survey, 1, start + tile * STEP), limit)
     for tile in range(tiles if channels > 1 else 0):
-        bound = _lb_paa(sieve, survey, channels, start + tile * STEP, means, envelope, COARSE_SEGMENTS, width)
-        lanes[tile] = at_most(bound, limit)
+        lanes[tile] = at_most(_coarse_bound(sieve, survey, channels, start + tile * STEP), limit)
     for tile in range(tiles):
         passed[tile] = lanes[tile]
 
@@ -182,9 +203,7 @@ def pass_fine(sieve: Sieve, survey: Survey, start: int, limit: float) -> int:
         gain, shift = _frame(sieve, survey, channel, at)
         for j in range(_SIDE):
             value = multiply_add(load(survey.points, at + (size - 1 - j if at_end else j), STEP), gain, shift)
-            inside = minimum(maximum(value, corner[_LOWER + j]), corner[_UPPER + j])
-            for i in range(_SIDE):  # (value - point)² - (value - inside)², with no digits lost.
-                point = corner[_QUERY + i]
-                cells[j * _SIDE + i] = maximum((inside - point) * ((value - point) + (value - inside)), 0)
+            for i in range(_SIDE):
+                cells[j * _SIDE + i] = _excess(value, corner, j, i)
         bound += least_way_out(cells, _SIDE)
     return at_most(bound, limit)

@@ -23,6 +23,8 @@ class Tasks(Struct):
     stops: Ints
     count: int
     taken: int  # It runs on past `count`.
+    apart: int  # Whether each is a search of its own, within `distance`, in its thread's own collector.
+    distance: float
 
 
 @struct
@@ -77,6 +79,8 @@ def sweep(sweeper_address: int) -> None:
         for number in range(sweeper.lengths):
             scanner = scanner_of(sweeper, number)
             scanner.tape, scanner.tape_position, scanner.span_stop = tasks.tape, first, 0
+            if tasks.apart:
+                scanner.refiner.best.count, scanner.refiner.best.threshold = 0, tasks.distance
         for start in range(0, tasks.stops[task] - first, survey.block):
             count = minimum(survey.block, tasks.stops[task] - first - start)
             length = minimum(count + survey.size - 1, points - start)
