@@ -32,6 +32,9 @@ FEATURES = 32
 
 _SAMPLE = 128
 _POWER_STEPS = 3
+# Pages that are cut along the R-tree's own coordinates have boxes that overlap less. That is worth more than
+# a cut across the widest direction, unless the variance there is this many times greater.
+_AXIS_FAVOUR = 5.0
 # A tree box grows by this share of its page's greatest magnitude. Storing an end as float32 moves it by
 # 2**-24 of that, and the float64 mean of n values by at most n * 2**-52. Below 1e-38 float32 underflows.
 _BOX_SLACK, _LEAST_BOX_SLACK = 1e-6, 1e-30
@@ -112,6 +115,27 @@ def _widest_direction(features: Any, order: Any, start: int, stop: int) -> Any:
     return direction / (lane_sum(maximum(direction, 0 - direction)) + 1e-30)
 
 
+def tree_axes(length: int, channels: int) -> Any:
+    """The R-tree's coordinates as directions among the features, each as long as it is favoured."""
+    parts = min(max(FEATURES // channels, 1), length)
+    edges, axes = np.arange(parts + 1) * (length // parts), np.zeros((TREE_DIMENSIONS, FEATURES), np.float32)
+    for dimension, axis in enumerate(axes):
+        channel, start, stop = tree_segment(dimension, length, channels)
+        shares = np.diff(edges.clip(start, stop))
+        axis[channel * parts :][:parts] = shares * math.sqrt(_AXIS_FAVOUR / max(int(shares @ shares), 1))
+    return axes
+
+
+@routine
+def _spread(features: Any, order: Any, start: int, stop: int, direction: Any) -> float:
+    """A multiple of the variance of a sample of the rows, along a direction that need not be of size 1."""
+    total = squares = count = 0.0
+    for at in range(start, stop, (stop - start + _SAMPLE - 1) // _SAMPLE):
+        key = np.float64(lane_sum(features[order[at]] * direction))
+        total, squares, count = total + key, squares + key * key, count + 1
+    return count * squares - total * total
+
+
 @routine
 def _select(keys: Any, order: Any, low: int, high: int, middle: int) -> None:
     """Reorder low..high so that no key before `middle` is greater than any from it on."""
@@ -134,10 +158,17 @@ def _select(keys: Any, order: Any, low: int, high: int, middle: int) -> None:
 
 
 @kernel
-def split_rows(features: Any, order: Any, keys: Any, start: int, stop: int) -> int:
-    """Halve order[start:stop] across its widest direction, between pages or else blocks. Returns the cut."""
+def split_rows(features: Any, order: Any, keys: Any, axes: Any, start: int, stop: int) -> int:
+    """Halve order[start:stop] across a wide direction, between pages or else blocks. Returns the cut."""
     vectors, order, keys = rows(features, 0, FEATURES), offset(order, 0), offset(keys, 0)
     direction = _widest_direction(vectors, order, start, stop)
+    if stop - start > PAGE_ROWS:
+        widest = _spread(vectors, order, start, stop, direction) / (lane_sum(direction * direction) + 1e-30)
+        for dimension in range(TREE_DIMENSIONS):
+            axis = rows(axes, 0, FEATURES)[dimension]
+            spread = _spread(vectors, order, start, stop, axis)
+            if spread > widest:
+                direction, widest = axis, spread
     for at in range(start, stop):
         prefetch(address(features) + 4 * FEATURES * order[minimum(at + 16, stop - 1)], 4 * FEATURES)
         keys[at] = lane_sum(vectors[order[at]] * direction)
@@ -148,7 +179,7 @@ def split_rows(features: Any, order: Any, keys: Any, start: int, stop: int) -> i
 
 
 @kernel
-def arrange_rows(features: Any, order: Any, keys: Any, start: int, stop: int) -> None:
+def arrange_rows(features: Any, order: Any, keys: Any, axes: Any, start: int, stop: int) -> None:
     """Split order[start:stop] again and again, until each block holds similar rows."""
     # A split leaves at most half the pages, or blocks, on its left: no 64-bit count goes 64 deep.
     stops, depth = local(64, np.int64), 0
@@ -156,7 +187,7 @@ def arrange_rows(features: Any, order: Any, keys: Any, start: int, stop: int) ->
         if stop - start > BLOCK_ROWS:
             stops[depth] = stop
             depth += 1
-            stop = split_rows(features, order, keys, start, stop)
+            stop = split_rows(features, order, keys, axes, start, stop)
         elif depth:
             depth -= 1
             start, stop = stop, stops[depth]

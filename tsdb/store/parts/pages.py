@@ -44,7 +44,7 @@ _FACT_NAMES = (
     "length",
 )
 _FACTS = np.dtype([(name, "i8") for name in _FACT_NAMES])
-_FACTS_PACKER = struct.Struct(f"={len(_FACTS)}q")
+_FACTS_PACKER = struct.Struct(f"={len(_FACT_NAMES)}q")
 
 
 class PageForm(NamedTuple):

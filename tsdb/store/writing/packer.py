@@ -89,6 +89,7 @@ def _arranged(collection: Collection, sources: Sources) -> Sources:
     features = np.zeros((count, packing.FEATURES), np.float32)
     order, keys = np.arange(count), np.empty(count, np.float32)
     codecs, longest = sources.codecs(collection.settings), int(sources.lengths.max())
+    axes = packing.tree_axes(longest, channels)
     at_once = max(1, _TASK_BYTES // (longest * collection.settings.step_bytes))
 
     def extract(start: int) -> None:
@@ -101,9 +102,9 @@ def _arranged(collection: Collection, sources: Sources) -> Sources:
     def split(part: tuple[int, int]) -> list[tuple[int, int]]:
         start, stop = part
         if stop - start <= _TASK_ROWS:
-            packing.arrange_rows(features, order, keys, start, stop)
+            packing.arrange_rows(features, order, keys, axes, start, stop)
             return []
-        middle = packing.split_rows(features, order, keys, start, stop)
+        middle = packing.split_rows(features, order, keys, axes, start, stop)
         return [(start, middle), (middle, stop)]
 
     _each(collection, extract, range(0, count, at_once))
