@@ -30,6 +30,7 @@ Use = Callable[[tsdb.Connection], Any]
 _RNG = np.random.default_rng(0)
 _ROWS, _RECORDING = _RNG.normal(size=(400, 24)).cumsum(axis=1), _RNG.normal(size=33_000).cumsum()
 _TIMES = np.datetime64("2024-01-01", "ms") + np.arange(400) * 1000 + _RNG.integers(300, size=400)
+_USERS_OWN = "first_time", "step"
 _PATIENCE_SECONDS = 30  # Of processor time.
 _FORK = multiprocessing.get_context("fork")
 
@@ -131,12 +132,12 @@ def edits(path: Path) -> Iterator[str]:
         listing = "SELECT name FROM sqlite_schema WHERE type = 'table' AND name GLOB 'tsdb_[^2]*'"
         tables: list[Any] = db.execute(listing).fetchall()
         for (table,) in tables:
-            yield f"DELETE FROM {table}"
             yield f"DROP TABLE {table}"
             ends = [f"WHERE rowid = (SELECT {end}(rowid) FROM {table})" for end in ("min", "max")]
-            yield from (f"DELETE FROM {table} {end}" for end in ends)
+            if not table.endswith("ledger"):  # A row need have no entries there.
+                yield from (f"DELETE FROM {table} {rows}" for rows in (*ends, ""))
             columns: list[Any] = db.execute(f"SELECT name FROM pragma_table_info('{table}')").fetchall()
-            for (column,) in columns:
+            for column in (name for (name,) in columns if name not in _USERS_OWN):
                 types: list[Any] = db.execute(f"SELECT DISTINCT typeof({column}) FROM {table}").fetchall()
                 changes = [*_ANY, *(change for (kind,) in types for change in _CHANGES.get(kind, ()))]
                 for number, change in enumerate(changes):

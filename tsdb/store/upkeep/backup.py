@@ -115,7 +115,10 @@ def optimize(catalog: Catalog, forget: Forget) -> None:
         raise OperationalError("cannot optimize a read-only database")
     if db.in_transaction or db.txn_state() != apsw.SQLITE_TXN_NONE:
         raise OperationalError("cannot optimize in a transaction or under an unfinished cursor; end it first")
+    synchronous = db.pragma("synchronous", schema="main")
     try:
+        if synchronous:  # With less, a power cut could bring a journal back after VACUUM has cut the file.
+            db.pragma("synchronous", "extra", schema="main")
         _take_sole_access(db)
         for collection in catalog.collections():
             catalog.statement(collection, runs.repack, collection)
@@ -126,6 +129,7 @@ def optimize(catalog: Catalog, forget: Forget) -> None:
         db.execute("VACUUM; PRAGMA main.wal_checkpoint(TRUNCATE)").fetchall()
     finally:
         db.execute("PRAGMA main.locking_mode = NORMAL; PRAGMA main.schema_version").fetchall()
+        db.pragma("synchronous", synchronous, schema="main")
 
 
 def _take_sole_access(db: apsw.Connection) -> None:
