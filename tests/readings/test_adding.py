@@ -225,3 +225,22 @@ def test_a_reader_goes_on_seeing_what_a_trim_drops(con, path):
             con.trim("c", 20_000 * day)
     assert series(reader) == [list(range(50_000))] and series(con) == [list(range(40_000, 50_000))]
     reader.close()
+
+
+def test_a_stretch_is_named_by_its_sensor_whatever_rows_that_has(con):
+    def between(*arguments):
+        return con.execute("SELECT ts_between('c', ?, ?, ?)", arguments).fetchone()[0].tolist()
+
+    create(con)
+    con.add_readings("c", [*range(10), *range(50, 60)], range(20), name="a")
+    con.insert("c", [[1, 2], [3, 4]], name="b", first_time=[0, 2], step=1)
+    assert between("a", 2, 4) == [2, 3] and between('{"NAME": "a"}', 49.5, 52) == [10, 11]
+    assert between("b", 1, 4) == [2, 3, 4]
+    for arguments, message in (
+        (("a", 8, 52), "spans a break in the sensor 'a', from 1970-01-01 00:00:09 to 1970-01-01 00:00:50"),
+        (("a", 40, 45), "outside the sensor 'a', which runs from 1970-01-01 00:00:50"),
+        (("z", 0, 1), "has no sensor 'z'"),
+        (('{"site": 1}', 0, 1), r"some columns \(name\)"),
+    ):
+        with pytest.raises(tsdb.DatabaseError, match=message):
+            between(*arguments)

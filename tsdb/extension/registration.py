@@ -7,7 +7,17 @@ import apsw
 from tsdb.extension import check
 from tsdb.extension.collections import table as collection_table
 from tsdb.extension.foreign_connection import ForeignConnection
-from tsdb.extension.functions import distances, find, grid, outliers, profile, searches, shapes, values
+from tsdb.extension.functions import (
+    between,
+    distances,
+    find,
+    grid,
+    outliers,
+    profile,
+    searches,
+    shapes,
+    values,
+)
 from tsdb.extension.models import functions as model_functions
 from tsdb.extension.session import Session
 from tsdb.store import locks
@@ -16,6 +26,7 @@ _PARTS = (
     collection_table,
     searches,
     find,
+    between,
     distances,
     values,
     grid,

@@ -52,9 +52,14 @@ class Stretch(NamedTuple):
         return self.head.last if self.head else self.row.clock.moment(self.stop - 1)
 
 
+def own_columns(collection: Collection) -> dict[str, str]:
+    """The names of those that can name a sensor, by their lower case."""
+    return {column.name.lower(): column.name for column in collection.columns if column not in TIME_COLUMNS}
+
+
 def rows_of(collection: Collection, key: Mapping[str, Any]) -> list[Row]:
     """Those with these values in these columns, by time, less any that lie within another."""
-    others = [quote_name(c.name) for c in collection.columns if c not in TIME_COLUMNS and c.name not in key]
+    others = [quote_name(name) for name in own_columns(collection).values() if name not in key]
     named = " AND ".join(f"{quote_name(name)} IS ?" for name in key) or "1"
     found: Any = collection.db.execute(
         f"SELECT {', '.join(['id, first_time, step, tsdb_length', *others])} FROM {collection.tables.rows} "

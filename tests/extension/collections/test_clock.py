@@ -104,7 +104,8 @@ def test_ts_between_needs_a_timed_collection(con):
 
 def test_ts_between_and_append_leave_the_rest_of_a_row_alone(timed, path):
     """Neither trips over damage in a part of the row that it has no need of."""
-    series = np.arange(100_000.0)
+    whole = np.sqrt(np.arange(120_000))  # Not stored narrow, so its bytes can be found.
+    series = whole[:100_000]
     with timed:
         timed.insert("t", [series], first_time=0, step=1)
     timed.close()
@@ -113,9 +114,9 @@ def test_ts_between_and_append_leave_the_rest_of_a_row_alone(timed, path):
         file.seek(sidecar.read_bytes().index(series[50_000:50_002].tobytes()))
         file.write(b"damage")
     con = tsdb.connect(path)
-    con.append("t", 1, np.arange(100_000, 120_000))
+    con.append("t", 1, whole[100_000:])
     for begin, end in (0, 40_000), (60_000, 120_000):
-        assert between(con, begin, end).tolist() == list(range(begin, end))
+        assert between(con, begin, end).tolist() == whole[begin:end].tolist()
     with pytest.raises(tsdb.DatabaseError, match="damaged|checksum"):
         between(con, 49_000, 51_000)
     con.close()

@@ -14,8 +14,8 @@ from tsdb.readings import trim as trimming
 from tsdb.readings.adding import COUNTS, Adding
 from tsdb.readings.grid import Readings, Rule
 from tsdb.readings.repeats import in_order, without_repeats
+from tsdb.readings.sensor import own_columns
 from tsdb.store.collection import Collection
-from tsdb.store.definition import TIME_COLUMNS
 from tsdb.times import parse_time, parse_times
 
 
@@ -47,7 +47,7 @@ def trim(session: Session, name: str, before: Any) -> dict[str, int]:
 
 
 def _key_and_rule(collection: Collection, given: Mapping[str, Any]) -> tuple[dict[str, Any], Rule]:
-    own = {column.name.lower(): column.name for column in collection.columns if column not in TIME_COLUMNS}
+    own = own_columns(collection)
     key, spans = {}, {}
     for name, value in given.items():
         if name.lower() in own:

@@ -1,4 +1,4 @@
-"""dtw_knn, dtw_range, ts_between and tsdb_io."""
+"""dtw_knn, dtw_range and tsdb_io."""
 
 from collections.abc import Iterable
 from typing import Any
@@ -6,16 +6,13 @@ from typing import Any
 from tsdb import series
 from tsdb.bands import Band, parse_band
 from tsdb.checks import choice, real, whole
-from tsdb.errors import DataError
 from tsdb.extension.arguments import among_ids
-from tsdb.extension.collections.clock import clock_of
 from tsdb.extension.session import Session
 from tsdb.extension.table_function import ArrayRows, SqlRow, create_table_function
 from tsdb.search import io_log
 from tsdb.search.options import SearchOptions
 from tsdb.series import Series
 from tsdb.store.collection import Collection, Ids
-from tsdb.times import format_time, parse_time
 
 
 def register(session: Session) -> None:
@@ -23,7 +20,6 @@ def register(session: Session) -> None:
     create_table_function(db, "dtw_knn", "id, distance", searches.knn, "distance, id")
     create_table_function(db, "dtw_range", "id, distance", searches.range, "distance, id")
     create_table_function(db, "tsdb_io", ", ".join(io_log.COLUMNS), session.searches.rows, "search_id")
-    session.create_function("ts_between", searches.between, 4, reads_tables=True)
 
 
 def band_for(collection: Collection, band: Any) -> Band:
@@ -85,22 +81,3 @@ class _Searches:
                 return []
             query, entry = checked_query(collection, query), self._log.begin(function, collection.name)
             return ArrayRows(*Search(self._session.indexes, collection, options, entry).nearest(query))
-
-    def between(self, name: Any, row: Any, from_time: Any, to_time: Any) -> bytes | None:
-        if row is None or from_time is None or to_time is None:
-            return None
-        row = whole(row, "id", -(2**63))
-        begin, end = parse_time(from_time, "from_time"), parse_time(to_time, "to_time")
-        with self._store.snapshot():
-            collection = self._catalog.collection(name)
-            if (found := collection.locate(row)) is None:
-                raise DataError(f"collection {collection.name!r} has no row {row}")
-            clock, asked = clock_of(collection, row), f"{format_time(begin)} to {format_time(end)}"
-            if begin < clock.first or end > clock.moment(found[1]):
-                raise DataError(
-                    f"{asked} is outside row {row}, which runs from {clock.text(0)} to {clock.text(found[1])}"
-                )
-            start, stop = clock.position(begin), clock.position(end)
-            if start >= stop:
-                raise DataError(f"row {row} has no reading from {asked}")
-            return series.encode(collection.read_at(row, *found, start, stop))

@@ -279,7 +279,8 @@ class _LongTable:
         if len(first_cells) < 2 or self.table.count() < _MANY_LINES:
             return key
         ranked = ", ".join(f"hash({quote_text(cell)})" for cell in sorted(first_cells))
-        rank = f"list_position([{ranked}], hash({key}))::UBIGINT"
+        spacing = 2**63 // (len(first_cells) + 1)  # The sort goes by the highest bytes first.
+        rank = f"list_position([{ranked}], hash({key}))::UBIGINT * {spacing}::UBIGINT"
         return f"coalesce({rank}, hash({key}) | {1 << 63}::UBIGINT)"
 
     def _usable(self, times: Any, values: Any) -> Any:
