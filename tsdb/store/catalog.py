@@ -63,6 +63,8 @@ class Catalog:
         found = []
         for key, name, text, version, first_key, next_key in rows:
             check_format(self.db.filename, version)
+            if not isinstance(name, str):
+                raise definition.damaged(name, "its name is not text")
             self.store.values.check_holds(first_key, next_key)
             collection = self._collections.get(key)
             if collection is None or collection.definition != text:
