@@ -13,6 +13,7 @@ import pytest
 import tsdb
 from tests.format.contents import COLLECTIONS, copy_of, walk
 from tests.store.helpers import in_child, problems, sidecar_of
+from tests.store.test_crashes import at_event, die, is_step
 from tsdb.store import schema
 from tsdb.store.schema import AddedColumn
 
@@ -160,3 +161,32 @@ def test_a_kill_at_each_statement_leaves_one_format_or_the_other(old):
             assert (version(con), answers(con)) == (2, expected)
     assert len(states) > 10
     assert states == [(1, 300)] * (len(states) - 1) + [(2, 301)]
+
+
+@needs_fork
+def test_a_kill_while_optimize_rewrites_old_pages_loses_nothing(old):
+    def has_old_pages(con):
+        return bool(con.execute("SELECT 1 FROM tsdb_1_runs WHERE stop - first > pages").fetchall())
+
+    def repack(con):
+        with con:
+            con.execute("INSERT INTO plain(plain) VALUES ('optimize')")
+
+    def write():
+        con = tsdb.connect(old, threads=1)
+        at_event(step, is_step, die)
+        repack(con)
+
+    with closing(tsdb.connect(old)) as con:
+        expected, states = answers(con), [has_old_pages(con)]
+        repack(con)  # So that no child has to compile.
+    for step in itertools.count():  # noqa: B007
+        copy_of(1, old)
+        outcome = in_child(write)
+        with closing(tsdb.connect(old)) as con:
+            assert answers(con) == expected
+            states.append(has_old_pages(con))
+        if outcome != -signal.SIGKILL:
+            break
+    assert states == sorted(states, reverse=True)
+    assert (outcome, states[4], states[-1]) == (0, True, False)

@@ -4,7 +4,7 @@ import numpy as np
 
 import tsdb
 
-KINDS = ("walks", "noise", "ties", "offset", "tiny", "huge", "mixed scales", "spikes", "flats")
+KINDS = ("walks", "noise", "ties", "offset", "tiny", "huge", "mixed scales", "spikes", "flats", "readings")
 
 
 def awkward(rng, kind, length, channels):
@@ -22,6 +22,7 @@ def awkward(rng, kind, length, channels):
         "mixed scales": lambda: walk * 10.0 ** rng.integers(-20, 20),
         "spikes": lambda: np.where(rng.random((length, channels)) < 0.05, noise * 1e4, noise * 1e-3),
         "flats": lambda: (noise * (rng.random((length, 1)) < 0.1)).cumsum(axis=0) + rng.integers(3) / 10,
+        "readings": lambda: np.round(walk + rng.choice([0, 500]), rng.integers(3)),  # Stored narrow.
     }[kind]()
 
 

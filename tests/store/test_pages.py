@@ -7,7 +7,6 @@ import numpy as np
 import pytest
 
 import tsdb
-from tests.format.contents import copy_of
 from tests.naive import dtw as naive
 from tests.search.data import as_compared, last_search
 from tests.store.helpers import contents, problems, sidecar_of
@@ -136,13 +135,3 @@ def test_a_cold_search_announces_what_it_counts_and_finds_the_same(path, rng, mo
             assert sum(announced) == last_search(con)["bytes_read"] > 0
             announced.clear()
         assert con.execute("SELECT series FROM t WHERE id = 9").fetchone()[0].tobytes() == rows[8].tobytes()
-
-
-def test_optimize_rewrites_pages_of_format_1(path):
-    copy_of("1", path)
-    with closing(tsdb.connect(path)) as con:
-        con.optimize()
-        for collection in con._guard.session.catalog.collections():
-            assert (
-                con.execute(f"SELECT key FROM {collection.tables.pages} WHERE plan IS NULL").fetchall() == []
-            )

@@ -223,6 +223,8 @@ class Pages:
         ids, lengths, table = np.empty_like(records), np.empty_like(records), facts[:, None].view(np.int64)
         at_once = max(_BYTES_AT_ONCE // int(facts["stride"].max()), 1)
         for part in (slice(start, start + at_once) for start in range(0, len(places), at_once)):
+            if part.start:
+                self._listing.store.runner.poll()
             if pin.is_cold():
                 pin.read_ahead(records[part], facts["stride"][which[part]])
             sound = open_records(records[part], table, which[part], ids[part], lengths[part])
