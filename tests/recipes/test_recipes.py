@@ -82,7 +82,7 @@ def test_happened_before(con, rng, run):
         CREATE VIRTUAL TABLE sensors USING tsdb(name, timed=true, normalize='zscore', band='10%');
         INSERT INTO sensors(name, first_time, step, series)
         SELECT sensor, min(time), 60, ts_grid(time, value, 60, 300) FROM log GROUP BY sensor""")
-    con.insert("sensors", readings[:, 100:150], name="pump", first_time=[time(-900), time(900)], step=60)
+    con.insert("sensors", readings[:, 100:150], name="pump", first_time=["2024-02-01", "2024-04-01"], step=60)
     for from_time in minute(400), "2024-03-01T08:40:00+02:00":
         found = run(name="pump", from_time=from_time, to_time=minute(440), tolerance=0.1)
         assert [match[:3] for match in found] == [
