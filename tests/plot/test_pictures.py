@@ -27,7 +27,8 @@ def test_matches_lie_on_their_times_and_no_texts_collide(con, wave):
     times = START + np.arange(400, 420) * np.timedelta64(250, "us")
     assert (close_ups[0].lines[1].get_xdata() == times).all()
     assert sorted(",".join(text.get_text() for text in row.texts).split(",")) == list("12345678")
-    boxes = [text.get_window_extent() for text in (*row.texts, *(axes._left_title for axes in close_ups))]
+    texts = [text for axes in close_ups for text in (axes._left_title, *axes.get_xticklabels())]
+    boxes = [text.get_window_extent() for text in (*row.texts, *texts)]
     assert not any(one.overlaps(other) for one, other in itertools.combinations(boxes, 2))
 
 

@@ -79,7 +79,7 @@ def _estimators(bench: Bench) -> Iterator[Result]:
         for model in models:  # Both compile.
             model.fit(X[:20], X[:20, 0, 0]).predict(X[:2])
         mine, theirs = (
-            timed(lambda model=model: model.fit(X, X[:, 0, 0]).predict(X[:50])) for model in models
+            timed(lambda model=model: model.fit(X, X[:, 0, 0]).predict(X[:50]), 2) for model in models
         )
         note = " against ".join(f"{model.inertia_:.3g}" for model in models if hasattr(model, "inertia_"))
         yield Result(f"{name}, {len(X)} × 128", mine, "tslearn", theirs, note and f"inertia {note}")

@@ -41,13 +41,27 @@ class Axis(NamedTuple):
         return f"{seconds}.{fraction[:decimals]}".rstrip(".")
 
     def mark(self, axes: Axes, ticks: int) -> None:
-        """Give the panel about so many ticks at most. Call it once the panel has been drawn in."""
+        """Give the panel so many ticks at most. Call it once the panel has been drawn in."""
         if self.clock:
-            locator = AutoDateLocator(minticks=2, maxticks=ticks + 1)
+            locator = _FewDates(ticks)
             axes.xaxis.set(major_locator=locator, major_formatter=ConciseDateFormatter(locator))
         else:
-            axes.locator_params("x", nbins=ticks - 1)
+            axes.locator_params("x", nbins=ticks)
             axes.ticklabel_format(axis="x", useOffset=False, scilimits=(-5, 12))
+
+
+class _FewDates(AutoDateLocator):
+    """matplotlib's own limit is rough, and a low one leaves some spans with no interval that fits."""
+
+    def __init__(self, most: int) -> None:
+        super().__init__(minticks=2, maxticks=most + 3)
+        self._most = most
+
+    def __call__(self) -> Any:
+        assert self.axis
+        low, high = self.axis.get_view_interval()
+        ticks = [tick for tick in super().__call__() if low <= tick <= high]
+        return ticks[:: -(-len(ticks) // self._most) or 1]
 
 
 def thinned(values: Series, most: int = MOST_POINTS) -> Outline:

@@ -56,7 +56,7 @@ def windows_figure(
         )
         lines = f"{window.rank}: distance {distance:.3g}", axis.origin_text()
         axes.set_title("\n".join(fitted(line, _WIDTH / columns) for line in lines))
-        axis.mark(axes, 4 if columns > 2 else 6)
+        axis.mark(axes, 3 if columns > 2 else 5)
         axes.xaxis.offsetText.set_visible(False)  # The title has the date.
     legend(figure, dict(zip(names, handles)), source.normalized)
     return figure
@@ -83,7 +83,7 @@ def _draw_row(axes: Axes, source: Source, id: int, windows: list[Window]) -> Non
 def _captions(windows: list[Window], length: int) -> list[tuple[float, str]]:
     """The windows' ranks and where they go. Those that would collide share a caption."""
     captions: list[tuple[float, str]] = []
-    for middle, text in sorted((w.start + len(w.values) / 2, str(w.rank)) for w in windows):
+    for middle, text in sorted((w.start + (len(w.values) - 1) / 2, str(w.rank)) for w in windows):
         while captions:
             last_middle, last_text = captions[-1]
             if (middle - last_middle) / length * _LETTERS_ACROSS > (len(last_text) + len(text)) / 2 + 1:
