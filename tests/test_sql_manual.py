@@ -9,13 +9,14 @@ import tsdb
 DOCS = Path(__file__).parents[1] / "docs"
 MANUAL = (DOCS / "sql.md").read_text(encoding="utf-8")
 PATTERNS = (DOCS / "patterns.md").read_text(encoding="utf-8")
+UNUSUAL = (DOCS / "unusual.md").read_text(encoding="utf-8")
 
 
 def shown(value):
     return f"{value:.3g}" if isinstance(value, float) else str(value)
 
 
-@pytest.mark.parametrize("page", [MANUAL, PATTERNS], ids=["sql", "patterns"])
+@pytest.mark.parametrize("page", [MANUAL, PATTERNS, UNUSUAL], ids=["sql", "patterns", "unusual"])
 def test_the_examples_give_the_results_shown(con, page):
     script = "".join(re.findall(r"```sql\n(.*?)```", page, re.DOTALL))
     examples = re.findall(r"(.*?;)\n((?:-- [^\n]*\n)*)", script, re.DOTALL)

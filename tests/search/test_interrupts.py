@@ -12,6 +12,9 @@ ENDLESS = {
     "match": "SELECT id FROM paged WHERE series MATCH :long",
     "knn of recordings": "SELECT * FROM dtw_knn(:long, 1, 'recordings')",
     "find": "SELECT * FROM dtw_find(ts_slice(:long, 0, 20000), 1, 'recordings')",
+    "discords": "SELECT * FROM dtw_discords(5000, 1, 'recordings')",
+    "motifs": "SELECT * FROM dtw_motifs(500, 1, 'recordings')",
+    "outliers": "SELECT * FROM dtw_outliers(1, 'paged')",
     "dtw": "SELECT dtw(:long, ts_resample(:long, 2000000))",
     "batch": None,
 }

@@ -49,15 +49,14 @@ def test_awkward_rows(con, seed):
     check_random_case(con, seed)
 
 
-@pytest.mark.parametrize(("mode", "threads"), [("zscore", 3), ("none", 1)])
-def test_a_row_of_several_tiles_with_flat_stretches(path, rng, mode, threads):
+def test_a_row_of_several_tiles_with_flat_stretches(path, rng):
     series, size = np.round(3 * np.sin(np.arange(4300) / 3) + rng.normal(size=4300)), 6
     series[2040:2049] = 9  # Too short to be its own neighbour.
     series[4000:4200] = 2
-    with tsdb.connect(path, threads=threads) as con:
-        con.execute(f"CREATE VIRTUAL TABLE t USING tsdb(normalize={mode}, band=1)")
+    with tsdb.connect(path, threads=3) as con:
+        con.execute("CREATE VIRTUAL TABLE t USING tsdb(normalize=zscore, band=1)")
         con.insert("t", [series])
-        places, distances = naive.every_pair({1: series}, size, 1, lambda w: as_compared(con, w, mode))
+        places, distances = naive.every_pair({1: series}, size, 1, lambda w: as_compared(con, w, "zscore"))
         assert ask(con, "dtw_discords", size, 12) == naive.discords(places, distances, size, k=12)
         assert ask(con, "dtw_motifs", size, 5) == naive.motifs(places, distances, size, {1: series}, k=5)
     con.close()

@@ -5,13 +5,14 @@ to clear a window or a row of being unusual.
 """
 
 import math
+from typing import Any
 
 import numpy as np
 
 from tsdb.bands import Band
 from tsdb.kernels.compiler.interrupts import Poller, spend
 from tsdb.kernels.compiler.jit import routine
-from tsdb.kernels.compiler.memory import Ints, Singles, Struct, struct
+from tsdb.kernels.compiler.memory import Ints, Singles, Struct, local, struct
 from tsdb.kernels.compiler.vectors import (
     Vector,
     convert,
@@ -27,6 +28,7 @@ from tsdb.kernels.dtw.pairs import corridor, greatest_radius
 from tsdb.kernels.dtw.probe import ROUNDOFF, STEP, STRIP
 
 _FAR = np.float32(np.inf)
+_STRIP_ITEMS, _EVERY_ROW = STRIP * STEP, -1
 _VANISHING = 2e-19  # Smaller differences have squares that underflow in float32.
 
 
@@ -37,47 +39,71 @@ class PairLanes(Struct):
     radius: int  # The farthest that the band strays from the diagonal.
     left: Singles  # A vector for each value of the pairs' first members.
     right: Singles
-    lows: Ints  # For each anti-diagonal, the first and last positions of `right` that the band allows.
-    highs: Ints
-    cells: Singles  # A vector for each diagonal, holding its latest cell.
+    first: Ints  # The corridor. It is closed to the rows that fill up the last strip.
+    last: Ints
+    cells: Singles  # A row of the matrix.
 
 
 def new_pair_lanes(size: int, channels: int, band: Band) -> PairLanes:
-    (first, last), positions, sums = corridor(band, size, size), np.arange(size), np.arange(2 * size - 1)
     lanes = PairLanes(size=size, channels=channels, radius=greatest_radius(band, size))
-    lanes.lows = np.searchsorted(positions + last, sums)
-    lanes.highs = np.searchsorted(positions + first, sums, "right") - 1
-    values = (size * channels + STRIP) * STEP  # They may be filled a strip at a time.
-    lanes.allocate(left=values, right=values, cells=(2 * lanes.radius + 5) * STEP)
+    lanes.first, lanes.last = np.pad(corridor(band, size, size), ((0, 0), (0, STRIP)), constant_values=size)
+    values = (size + STRIP) * channels * STEP
+    lanes.allocate(left=values, right=values, cells=(size + 1) * STEP)
     return lanes
 
 
 @routine(forceinline=True)
-def _warp(lanes: PairLanes, channels: int, radius: int, poller: Poller) -> Vector:
-    """The cells of an anti-diagonal lie on every other diagonal, so they can be replaced in any order."""
-    cells, left, right = (
-        rows(lanes.cells, (radius + 2) * STEP, STEP),
-        rows(lanes.left, 0, STEP),
-        rows(lanes.right, 0, STEP),
-    )
-    for diagonal in range(-radius - 2, radius + 3):
-        cells[diagonal] = _FAR
-    cells[0] = 0
-    for both in range(2 * lanes.size - 1):  # The sum of a cell's two positions.
-        low = maximum(lanes.lows[both], (both - radius + 1) >> 1)
-        stop = minimum(lanes.highs[both], (both + radius) >> 1) + 1
-        before = cells[both - 2 * low + 1]
-        for j in range(low, stop):
-            after = cells[both - 2 * j - 1]
-            total = cost_minimum(cost_minimum(before, after), cells[both - 2 * j])
+def _advance(
+    own: Any, other: Any, channels: int, left: Any, corner: Vector, above: Vector, opened: int
+) -> Vector:
+    """Fill a column in the rows of a strip whose bits are set, and return its last cell."""
+    for row in range(STRIP):
+        before = left[row]
+        if opened >> row & 1:
+            above = cost_minimum(cost_minimum(corner, before), above)
             for channel in range(channels):
-                difference = left[(both - j) * channels + channel] - right[j * channels + channel]
-                total = multiply_add(difference, difference, total)
-            cells[both - 2 * j], before = total, after
-        cells[both - 2 * low + 2] = cells[both - 2 * stop] = _FAR
-        if both % 256 == 255:
-            spend(poller, 512 * (stop - low) * channels)
-    return cells[0]
+                difference = own[row * channels + channel] - other[channel]
+                above = multiply_add(difference, difference, above)
+        else:
+            above = splat(_FAR, STEP)
+        left[row], corner = above, before
+    return above
+
+
+@routine(forceinline=True)
+def _warp(lanes: PairLanes, channels: int, radius: int, poller: Poller) -> Vector:
+    size, cells, left = (
+        lanes.size,
+        rows(lanes.cells, STEP, STEP),
+        rows(local(_STRIP_ITEMS, np.float32), 0, STEP),
+    )
+    firsts, lasts, filled = local(STRIP, np.int64), local(STRIP, np.int64), 0
+    cells[-1] = 0
+    for top in range(0, size, STRIP):
+        for row in range(STRIP):
+            firsts[row] = maximum(lanes.first[top + row], top + row - radius)
+            lasts[row] = minimum(lanes.last[top + row], top + row + radius)
+            left[row] = _FAR
+        column, stop = firsts[0], minimum(lasts[STRIP - 1] + 1, size)
+        for beyond in range(filled, stop):
+            cells[beyond] = _FAR
+        own, corner, filled = rows(lanes.left, top * channels * STEP, STEP), cells[column - 1], stop
+        cells[column - 1] = _FAR
+        spend(poller, STRIP * (stop - column) * channels)
+        while column < stop:
+            other, above = rows(lanes.right, column * channels * STEP, STEP), cells[column]
+            if firsts[STRIP - 1] <= column <= lasts[0]:  # Compiled apart, without the tests of each row.
+                cells[column] = _advance(own, other, channels, left, corner, above, _EVERY_ROW)
+            else:
+                opened = 0
+                for row in range(STRIP):
+                    opened |= ((firsts[row] <= column) & (column <= lasts[row])) << row
+                cells[column] = _advance(own, other, channels, left, corner, above, opened)
+            corner, column = above, column + 1
+    cost = left[0]
+    for row in range(1, STRIP):  # Under a constant index, the strip stays in registers.
+        cost = left[row] if row == (size - 1) % STRIP else cost
+    return cost
 
 
 @routine(apart=True)

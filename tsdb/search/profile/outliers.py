@@ -61,10 +61,10 @@ class Outliers:
             if len(unsettled) > batch:
                 chosen = unsettled[np.argpartition(-bounds[unsettled], batch)[:batch]]
             level = bounds[chosen].min()
-            enough = max(least, _HEADROOM * level if level < math.inf else 0)
+            enough = max(least, _HEADROOM * level if level < math.inf else 0, math.ulp(0))
             for lot in self._lots(np.sort(chosen)):
                 bounds[lot] = self._search(lot, enough)
-            settled = chosen[bounds[chosen] >= enough]
+            settled = chosen[(bounds[chosen] >= enough) | (bounds[chosen] == 0)]
             best = np.concatenate([best, settled])
             if len(best) >= k:
                 best = self._ranked(best, bounds)[:k]
