@@ -153,6 +153,7 @@ def test_filling_past_the_limit_is_refused():
         (np.cumsum([0, 1, 1, 24, 23, 24, 1, 48, 24]) * 3600, 3600),
         (np.r_[np.arange(100) * 600, 59_401], 600),
         (np.arange(5000) / 100 + 0.004 * (np.arange(5000) > 900), 0.01),
+        (np.delete(np.arange(9000) + np.random.default_rng(0).uniform(-0.3, 0.3, 9000), np.s_[::37]), 1),
         (np.arange(9) * 28 * 86400, 28 * 86400),
         ([parse_time(f"2021-{month}") / 1e6 for month in ("07-01", "08-01", "09-01")], MONTH),
         ([parse_time(f"2021-{month}") / 1e6 for month in ("03-31", "06-30", "09-30")], 3 * MONTH),

@@ -179,8 +179,16 @@ def _measure(intervals: Times) -> Rate:
     runs = 1 + np.count_nonzero(is_single[1:] & ~is_single[:-1])
     error = 1.001 * np.ptp(singles) * runs**0.5 / len(singles)
     step = _roundest(float(singles.mean()) / MICROSECONDS, float(error) / MICROSECONDS)
+    if error > 2e-4 * centre and len(intervals) >= PROBE:
+        step = _kept_to(intervals, _roundest(step, 0.02 * step)) or step
     is_irregular = spread > 0.9 * centre and len(intervals) >= _GUESS and tick < centre / 2
     return Rate(step, max(1.001 * step, _middle(intervals, 0.9) / MICROSECONDS) if is_irregular else step)
+
+
+def _kept_to(intervals: Times, step: float) -> float | None:
+    """The step, if the readings keep one phase on it. That shows through jitter that hides missing ones."""
+    phases = np.exp(2j * np.pi * intervals.cumsum() / (step * MICROSECONDS))
+    return step if abs(phases.mean()) > 0.25 else None
 
 
 def _centre(intervals: Times) -> float:
