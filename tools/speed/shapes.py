@@ -17,12 +17,25 @@ import numpy as np
 import tsdb
 from tools.datasets import standardized, walks
 from tools.speed.harness import THREADS, Bench, Measure, Result, database, timed, timed_each
+from tools.speed.knn import rows_and_queries
+
+_SOURCES = "walks", "ecg", "icu", "seismic"
+_SBD_RACES = [
+    ("z-normalised", "zscore", _SOURCES, 2**18, 256),
+    ("as given", "none", _SOURCES, 2**18, 256),
+    ("others", "zscore", ["noise"], 2**17, 256),
+    ("others", "zscore", ["walks"], 1000, 256),
+    ("others", "zscore", ["walks"], 100_000, 100),
+    ("others", "zscore", ["walks"], 20_000, 1024),
+]
 
 
 def cases(bench: Bench) -> Iterator[Result]:
-    if bench.wants("sbd_knn", "scipy"):
-        for count, length in (1000, 256), (100_000, 256), (100_000, 100), (20_000, 1024):
-            yield from _sbd_knn(bench.scaled(count), length)
+    for group, normalize, sources, count, length in _SBD_RACES:
+        for source in sources:
+            name = f"sbd_knn, {group}: {source}, {bench.scaled(count):,} × {length}"
+            if bench.wants(name, "scipy", data=source not in ("walks", "noise")):
+                yield _sbd_knn(name, *rows_and_queries(bench, source, bench.scaled(count), length), normalize)
     if bench.wants("scalars", "kshape", "GRAIL"):
         yield from _scalars(bench.scaled(2000))
     if bench.wants("k-Shape iteration", "kshape", "tslearn"):
@@ -70,22 +83,29 @@ def _scipy_scan(rows: Any, query: Any, pool: ThreadPoolExecutor) -> Any:
         block = rows[start : start + 256]
         block = block - block.mean(axis=1, keepdims=True)
         lags = scipy.fft.irfft(scipy.fft.rfft(block, size) * spectrum, size, overwrite_x=True)
-        return -lags.max(axis=1) / np.sqrt(np.vecdot(block, block))
+        return -lags.max(axis=1) / np.sqrt(np.vecdot(block, block) + 1e-30)
 
     return np.concatenate(list(pool.map(scan, range(0, len(rows), 256)))).argpartition(10)[:10] + 1
 
 
-def _sbd_knn(count: int, length: int) -> Iterator[Result]:
-    rows, query = walks(count, length).astype(np.float32), walks(1, length, 1)[0].astype(np.float32)
-    sql = "SELECT id FROM sbd_knn(?, 10)"
-    for dtype in "float32", "float64":
-        with database(rows, f"dtype={dtype}") as con, ThreadPoolExecutor(THREADS) as pool:
-            assert {id for (id,) in con.execute(sql, [query])} == set(_scipy_scan(rows, query, pool))
-            ours, theirs = (
-                _query(con, sql, query, repeats=5),
-                timed(lambda: _scipy_scan(rows, query, pool), 5),
-            )
-        yield Result(f"sbd_knn: {count:,} × {length}, {dtype}", ours, "scipy, float32", theirs)
+def _sbd_knn(name: str, rows: Any, queries: Any, normalize: str) -> Result:
+    rows, (queries, others) = np.ascontiguousarray(rows), np.split(queries, 2)
+    with database(rows, f"dtype=float32, normalize={normalize}") as con, ThreadPoolExecutor(THREADS) as pool:
+
+        def search(query: Any) -> Any:
+            return con.execute("SELECT id, distance FROM sbd_knn(?, 10)", [query]).fetchall()
+
+        timed_each(search, others)  # Warm the cache with other queries than those timed.
+        ours = timed_each(search, queries)
+        measured = "SELECT avg(1.0 * series_read / candidates) FROM tsdb_io WHERE search_id > ?"
+        (share,) = con.execute(measured, [len(others)]).fetchone()
+        theirs = timed(lambda: _scipy_scan(rows, queries[0], pool), 3)
+        farthest = "SELECT max(sbd(?, series)) FROM t WHERE id IN (SELECT value FROM json_each(?))"
+        (bound,) = con.execute(
+            farthest, [queries[0], tsdb.ids(_scipy_scan(rows, queries[0], pool))]
+        ).fetchone()
+        assert search(queries[0])[-1][1] <= bound
+    return Result(name, ours, "scipy, float32", theirs, f"{share:.2%} of rows measured")
 
 
 def _scalars(count: int) -> Iterator[Result]:

@@ -1,11 +1,11 @@
-"""Exact nearest neighbours under SBD and under SINK's distance."""
+"""Exact nearest neighbours under SINK's distance."""
 
 from collections.abc import Callable, Iterable
 
 import numpy as np
 from numpy.typing import NDArray
 
-from tsdb.kernels.shapes.correlation import Floats, peaks, spectra, units
+from tsdb.kernels.shapes.correlation import Floats, units
 from tsdb.mining.population import Batch, Ids, Least, blocks
 from tsdb.mining.sink import Sink, sink_distance
 from tsdb.runner import Runner
@@ -13,17 +13,6 @@ from tsdb.runner import Runner
 # Covers float32, and Nyström's rounding, which its least eigenvalues magnify to about 1e-6.
 _SLACK = 1e-5
 _FIRST_VISIT = 64
-
-
-def nearest_by_sbd(query: Floats, k: int, batches: Iterable[Batch], runner: Runner) -> Least:
-    """The `k` raw series nearest to one from `units`, keyed by distance, with their shifts."""
-    reference = spectra(query)
-
-    def scan(block: Batch) -> Least:
-        heights, lags = peaks(units(block[1]), reference)
-        return Least(k, 1.0 - heights[:, 0], block[0], lags[:, 0])
-
-    return _merged(_nothing(k), runner.map(scan, blocks(batches, 1)))
 
 
 def with_residuals(vectors: Floats, dims: int) -> NDArray[np.float32]:

@@ -96,7 +96,7 @@ class Index:
     def __init__(self, collection: Collection, stamp: Stamp, drafts: list[Draft]) -> None:
         self.collection: Collection = weakref.proxy(collection)  # Or the cache would keep its own key alive.
         self.stamp = stamp
-        self._workspace: Workspace | None = None
+        self._workspaces: dict[type[Workspace], Workspace] = {}
         self._selected: Selection | None = None  # The one that the view points to.
         self._db, self._tables = collection.db, collection.tables
         self._runs = runs.list_runs(collection)
@@ -125,15 +125,15 @@ class Index:
 
     # Searching
 
-    def workspace(self, size: int) -> Workspace:
-        """Working memory for queries of up to `size` points."""
-        if self._workspace is None or self._workspace.size < size:
-            self._workspace = Workspace(self._view, size, self.longest, self.collection.settings.channels)
-        return self._workspace
+    def workspace(self, size: int, kind: type[Workspace] = Workspace) -> Workspace:
+        """Working memory for queries of `size` points."""
+        if not ((workspace := self._workspaces.get(kind)) and workspace.serves(size)):
+            workspace = kind(self._view, size, self.longest, self.collection.settings.channels)
+            self._workspaces[kind] = workspace
+        return workspace
 
     def drop_large_workspace(self) -> None:
-        if self._workspace and not self._workspace.worth_keeping:
-            self._workspace = None
+        self._workspaces = {kind: kept for kind, kept in self._workspaces.items() if kept.worth_keeping}
 
     def run(self, selection: Selection, kernels: Callable[[], None]) -> None:
         """Call `kernels` with these candidates in view, and with the pages pinned."""
@@ -231,10 +231,10 @@ class Index:
 
     def select(self, options: SearchOptions) -> Selection:
         if options.among is not None:
-            return self._only(*options.among)._replace(use_summaries=not options.scan)
+            return self.only(*options.among)._replace(use_summaries=not options.scan)
         return self._for_scan() if options.scan else self.everything
 
-    def _only(self, ids: Ids, places: Ids) -> Selection:
+    def only(self, ids: Ids, places: Ids) -> Selection:
         """Only the rows with these ids, which lie at these places."""
         keys, slots = np.divmod(np.sort(places[places > RECORDING]), PAGE_ROWS)
         distinct, counts = np.unique(keys, return_counts=True)

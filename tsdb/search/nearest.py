@@ -150,7 +150,7 @@ class Search:
             ):
                 return "pruned_keogh"
             offer_row(
-                best.address, pairs.distance(query, values, band, Poller(poll=poll), best.threshold), row
+                best.address, pairs.distance(query, values, band, Poller(poll=poll), best.threshold), row, 0
             )
             return "dtw_computed"
 

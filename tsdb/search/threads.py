@@ -55,9 +55,14 @@ def run_together(runner: Runner, brake: Brake, jobs: Sequence[Callable[[], Any]]
 
 
 def prepare(refiner: Refiner, settings: Settings, band: Band, poll: Callable[..., Any]) -> None:
-    """Ready a thread's refiner for a new search, whatever the last one left in it."""
-    probe, poller = refiner.probe, refiner.poller
+    """Ready a thread's refiner for a new search under DTW, whatever the last one left in it."""
+    probe = refiner.probe
     probe.mode, (probe.radius, probe.share, probe.slope) = settings.mode, band
+    restart(refiner, poll)
+
+
+def restart(refiner: Refiner, poll: Callable[..., Any]) -> None:
+    poller = refiner.poller
     poller.poll, poller.spent = poll, 0
     memoryview(refiner.counters).cast("B")[:] = bytes(8 * len(_COUNTER_NAMES))
 

@@ -30,6 +30,9 @@ class Workspace:
         self._orders: list[PageOrder] = []
         self._best, self._best_room = Collector(), 0
 
+    def serves(self, size: int) -> bool:
+        return size <= self.size
+
     def collector(self, k: int, threshold: float, enough: float) -> Collector:
         """An empty one, good until the next call."""
         if k > self._best_room:
@@ -79,9 +82,12 @@ class Workspace:
             )
         return workers
 
+    def _new_worker(self) -> Worker:
+        return new_worker(self.size, self._longest, self._channels)
+
     def _hire(self, count: int) -> list[Worker]:
         while len(self._workers) < count:
-            worker = new_worker(self.size, self._longest, self._channels)
+            worker = self._new_worker()
             worker.point(index=self._index, queries=self.queries)
             self._workers.append(worker)
             self._orders.append(new_page_order(self._index.capacity))

@@ -59,8 +59,7 @@ def test_bad_arguments(con, expression, error, message):
 
 
 @pytest.mark.parametrize(("dtype", "channels"), [("float64", 1), ("float32", 2)])
-def test_sbd_knn_equals_sorting_by_the_scalar_function(con, rng, monkeypatch, dtype, channels):
-    monkeypatch.setattr("tsdb.mining.population._BLOCK_VALUES", 1000)
+def test_sbd_knn_equals_sorting_by_the_scalar_function(con, rng, dtype, channels):
     series = rng.normal(size=(150, 20, channels)).cumsum(axis=1)
     series[100:110], series[110] = series[:10], 3.0
     con.execute(f"CREATE VIRTUAL TABLE t USING tsdb(dtype={dtype}, channels={channels})")
@@ -78,8 +77,7 @@ def test_sbd_knn_equals_sorting_by_the_scalar_function(con, rng, monkeypatch, dt
         assert found == con.execute(by_hand, [query, k, 2]).fetchall()
 
 
-def test_sbd_knn_sees_each_current_row_once_wherever_it_is_stored(con, rng, monkeypatch):
-    monkeypatch.setattr("tsdb.store.sweep._PAGES_AT_ONCE", 2)
+def test_sbd_knn_sees_each_current_row_once_wherever_it_is_stored(con, rng):
     series = rng.normal(size=(1500, 8))
     con.execute("CREATE VIRTUAL TABLE t USING tsdb()")
     con.insert("t", series)
@@ -91,6 +89,53 @@ def test_sbd_knn_sees_each_current_row_once_wherever_it_is_stored(con, rng, monk
     con.execute("UPDATE t SET id = 9999 WHERE id = 6")
     found = con.execute("SELECT id, distance FROM sbd_knn(?, 9999)", [series[0]]).fetchall()
     assert found == con.execute("SELECT id, sbd(?, series) d FROM t ORDER BY d, id", [series[0]]).fetchall()
+
+
+def awkward_rows(rng, count, length, channels):
+    """Shifted copies of a few shapes, at all levels and scales, with flat and faint channels."""
+    shapes = rng.normal(size=(5, 2 * length, channels)).cumsum(axis=1)
+    shapes[0], shapes[1] = np.diff(shapes[0], axis=0, prepend=0), np.eye(2 * length)[length, :, None]
+    starts, kinds = rng.integers(length, size=count), rng.integers(5, size=count)
+    rows = shapes[kinds[:, None], starts[:, None] + np.arange(length)]
+    rows += rng.normal(size=rows.shape) * rng.choice([0, 0.01, 0.3], (count, 1, 1))
+    if rng.random() < 0.5:
+        rows *= rng.choice([0, 1e-310, 3e-301, 1e-3, 1, 1, 1, 50], (count, 1, channels))
+    return rows + rng.choice([0, 1e9, 30]) * rng.integers(2, size=(count, 1, 1))
+
+
+@pytest.mark.parametrize("seed", range(18))
+def test_sbd_knn_keeps_its_bits_however_it_prunes(con, seed):
+    rng, normalize = np.random.default_rng(seed), ["none", "zscore", "shared"][seed % 3]
+    length, channels = rng.choice([2, 7, 50, 129, 256, 300, 1100]), rng.choice([1, 1, 3])
+    rows = awkward_rows(rng, 603, length, channels)
+    con.execute(f"CREATE VIRTUAL TABLE t USING tsdb(channels={channels}, normalize={normalize})")
+    con.insert("t", [*rows[3:], rows[0, : length - length // 9], np.r_[rows[0], rows[1]]])
+    con.execute("DELETE FROM t WHERE id > 600")  # They leave pages of other lengths.
+    by_hand = "SELECT id, sbd(?1, series) d, sbd_shift(?1, series) FROM t ORDER BY d, id LIMIT ?2"
+    for query, k in (rows[0], 1), (rows[1], 10), (rows[9], 200):
+        found = con.execute("SELECT * FROM sbd_knn(?, ?)", [query, k]).fetchall()
+        assert found == con.execute(by_hand, [query, k]).fetchall()
+
+
+@pytest.mark.parametrize(("normalize", "channels"), [("none", 1), ("zscore", 1), ("shared", 2)])
+def test_sbd_knn_reads_few_rows(con, rng, normalize, channels):
+    rows = rng.normal(size=(4000, 128, channels)).cumsum(axis=1)
+    con.execute(f"CREATE VIRTUAL TABLE t USING tsdb(channels={channels}, normalize={normalize})")
+    con.insert("t", rows)
+    con.execute("SELECT * FROM sbd_knn(?, 3)", [rows[0]]).fetchall()
+    sql = "SELECT candidates, series_read, pruned_paa, pruned_two_pass FROM tsdb_io"
+    candidates, read, coarsely, finely = con.execute(sql).fetchone()
+    assert candidates == read + coarsely + finely == 4000
+    assert read < 120 and finely > 0
+
+
+def test_sbd_knn_of_rows_too_long_for_pages(con, rng):
+    rows = rng.normal(size=(3, 40_000)).cumsum(axis=1)
+    con.execute("CREATE VIRTUAL TABLE t USING tsdb()")
+    con.insert("t", rows)
+    by_hand = "SELECT id, sbd(?1, series) d, sbd_shift(?1, series) FROM t ORDER BY d LIMIT 2"
+    found = con.execute("SELECT * FROM sbd_knn(?, 2)", [rows[1]]).fetchall()
+    assert found == con.execute(by_hand, [rows[1]]).fetchall()
 
 
 def test_sbd_knn_on_no_rows_and_on_unequal_lengths(con):

@@ -1,5 +1,6 @@
 """SBD and SINK in SQL: the scalar functions and sbd_knn."""
 
+from collections.abc import Iterable
 from functools import partial
 from typing import Any
 
@@ -8,8 +9,7 @@ import numpy as np
 from tsdb.checks import whole
 from tsdb.extension.arguments import among_ids
 from tsdb.extension.session import Session
-from tsdb.extension.shape_rows import counted, unordered_batches
-from tsdb.extension.table_function import SqlRow, create_table_function
+from tsdb.extension.table_function import ArrayRows, SqlRow, create_table_function
 from tsdb.mining.options import checked
 from tsdb.series import Series, as_series, check_shapes, encode
 
@@ -52,24 +52,19 @@ def sink(a: Any, b: Any, gamma: Any, energy: Any = None) -> float | None:
 
 def sbd_knn(
     query: Any, k: Any, collection: Any = None, among: Any = None, *, session: Session
-) -> list[SqlRow]:
-    from tsdb.kernels.shapes.correlation import units
-    from tsdb.mining.shape_search import nearest_by_sbd
+) -> Iterable[SqlRow]:
+    from tsdb.search.shifts import nearest_by_sbd
 
     k, source, wanted = whole(k, "k"), session.catalog.collection(collection), among_ids(among)
     if query is None:
         return []
     series = as_series(query, "the query")
-    ids = None if wanted is None else source.ids(wanted)
-    if not k or not (shape := source.shape(ids)):
+    if not k or not (shape := source.shape(wanted)):
         return []
     check_shapes("the query", series.shape, f"the rows of {source.name!r}", shape)
     with session.searches.begin("sbd_knn", source.name) as entry:
-        entry.add({"candidates": source.count() if ids is None else len(ids)})
-        found = nearest_by_sbd(
-            units(series[None]), k, counted(unordered_batches(source, shape, ids), entry), session.runner
-        )
-    return list(zip(found.ids.tolist(), found.keys.tolist(), found.payload.tolist()))
+        places = None if wanted is None else source.gather("tsdb_place", wanted)
+        return ArrayRows(*nearest_by_sbd(session.indexes, source, series, k, places, entry))
 
 
 def _pair(function: str, a: Any, b: Any) -> Series:

@@ -120,12 +120,11 @@ def _centroids(fitted: Fitted[Any], ids: Ids) -> Iterator[Floats | None]:
 
 def _gap(fitted: Fitted[Any], centroid: Floats, members: Ids) -> float:
     """The least SBD from a centroid to the members of its length, one of which it may have grown from."""
-    from tsdb.kernels.shapes.correlation import units
-    from tsdb.mining.shape_search import nearest_by_sbd
+    from tsdb.kernels.shapes.correlation import peaks, spectra, units
 
     collection, centroid = fitted.collection, unpadded(centroid)
     ids, lengths = collection.gather("tsdb_length", members)
     if not len(ids := ids[lengths == len(centroid)]):
         return math.inf
-    rows = batches(collection, centroid.shape, ids)
-    return float(nearest_by_sbd(units(centroid[None]), 1, rows, fitted.session.runner).keys[0])
+    rows, spectrum = batches(collection, centroid.shape, ids), spectra(units(centroid[None]))
+    return 1.0 - max(fitted.session.runner.map(lambda batch: peaks(units(batch[1]), spectrum)[0].max(), rows))

@@ -44,12 +44,13 @@ _SCALARS = {int: ctypes.c_int64, float: ctypes.c_double}
 
 
 class Struct(ctypes.Structure):
-    """Named 8-byte fields: int, float, pointers to arrays or to other structs, and callbacks.
+    """Named 8-byte fields: int, float, pointers to arrays or to other structs, callbacks, and modules.
 
     Python assigns an array, a struct or a function to its field, and reads the same object back. The
     struct checks it and keeps it alive; None lets it go. A field for an array also takes a bare address.
 
-    In a kernel a struct is a pointer, and `struct[i]` is the i-th of an array of them.
+    In a kernel a struct is a pointer, and `struct[i]` is the i-th of an array of them. A field that is
+    `Annotated` with a module holds nothing: by it, code that serves several structs finds their routines.
     """
 
     __slots__ = ("_targets",)
@@ -142,6 +143,8 @@ def struct(cls: AnyStruct) -> AnyStruct:
     for name, annotation in annotations.items():
         if annotation in _SCALARS:
             words.append((name, _SCALARS[annotation]))
+        elif inspect.ismodule(_note(annotation)):
+            words.append((f"_{name}", ctypes.c_int64))
         else:
             words.append((f"_{name}", ctypes.c_int64))
             wanted = np.dtype(*annotation.__metadata__) if hasattr(annotation, "__metadata__") else annotation
@@ -153,7 +156,13 @@ def struct(cls: AnyStruct) -> AnyStruct:
     return made
 
 
+def _note(annotation: Any) -> Any:
+    return getattr(annotation, "__metadata__", [None])[0]
+
+
 def _field_type(annotation: Any) -> Any:
+    if inspect.ismodule(_note(annotation)):
+        return types.Module(_note(annotation))
     if hasattr(annotation, "__metadata__"):
         return types.CPointer(getattr(types, annotation.__metadata__[0]))
     return {int: types.int64, float: types.float64, Callback: types.intp}.get(annotation) or annotation.kind
@@ -226,6 +235,24 @@ def pointer(_: Any, address: Any, dtype: Any) -> Typed:
         return builder.inttoptr(values[0], context.get_value_type(result))
 
     return result(types.intp, dtype), emit
+
+
+@intrinsic
+def array_at(_: Any, memory: Any, shape: Any) -> Typed:
+    """A pointer as an array in C order, for code that Python calls too."""
+    result = types.Array(memory.dtype, len(shape), "C")
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        sizes, strides = cgutils.unpack_tuple(builder, values[1]), [_WORD(memory.dtype.bitwidth // 8)]
+        for size in sizes[:0:-1]:
+            strides.insert(0, builder.mul(size, strides[0]))
+        array = context.make_array(result)(context, builder)
+        context.populate_array(
+            array, data=values[0], shape=sizes, strides=strides, itemsize=strides[-1], meminfo=None
+        )
+        return array._getvalue()
+
+    return result(memory, types.UniTuple(types.intp, len(shape))), emit
 
 
 @intrinsic

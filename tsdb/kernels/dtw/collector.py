@@ -112,6 +112,6 @@ _collector_at = struct_at(Collector)
 
 
 @kernel
-def offer_row(collector_address: int, distance: float, row: int) -> None:
+def offer_row(collector_address: int, distance: float, row: int, start: int) -> None:
     """`offer`, for a row that Python has measured."""
-    offer(_collector_at(collector_address), distance, row, 0)
+    offer(_collector_at(collector_address), distance, row, start)

@@ -1,6 +1,7 @@
 """Which pages to visit, and in what order: the R-tree by MINDIST, then each page's box."""
 
 import math
+from typing import Any
 
 import numpy as np
 
@@ -22,7 +23,6 @@ from tsdb.kernels.compiler.vectors import at_most, convert, load, maximum, minim
 from tsdb.kernels.dtw.refine import Counters
 from tsdb.kernels.knn.index_view import LEAF, ROOT, UNREAD, IndexView, outline_of
 from tsdb.kernels.knn.query_summary import QuerySummary
-from tsdb.kernels.knn.summary_bounds import bound_box
 from tsdb.kernels.pages.format import PAGE_BLOCKS, TREE_DIMENSIONS
 
 CELL_LANES = 16  # Cells are bounded so many at a time, so the arrays of boxes have room for so many more.
@@ -124,7 +124,7 @@ def walk_tree(
 
 @routine
 def rank_pages(
-    index: IndexView, order: PageOrder, query: QuerySummary, reached: int, limit: float
+    index: IndexView, order: PageOrder, measure: Any, query: QuerySummary, reached: int, limit: float
 ) -> tuple[int, int, int]:
     """Write the gathered pages whose boxes pass `limit` past the end of the order, nearest centre first.
 
@@ -140,7 +140,7 @@ def rank_pages(
         bound = remoteness = 0.0
         if index.use_summaries:
             scales, box = outline_of(index, page, query.probe.channels)
-            bound, remoteness = bound_box(query, scales, box)
+            bound, remoteness = measure.bound_box(query, scales, box)
         if bound > limit:
             pruned_rows += rows
             continue

@@ -19,7 +19,6 @@ from tsdb.kernels.compiler.memory import (
     prefetch,
 )
 from tsdb.kernels.compiler.vectors import maximum, minimum
-from tsdb.kernels.dtw.refine import admit, finish
 from tsdb.kernels.knn.index_view import HEAD_BIT, SUMMARIES_WORD, VERIFIED_WORDS, IndexView, value_address
 from tsdb.kernels.knn.worker import RECORD_RING, RECORDS_AHEAD, Worker
 from tsdb.kernels.pages.checksums import Part, fine_part, head_part, is_sound, record_part
@@ -151,9 +150,9 @@ def refine_records(worker: Worker, keep: int) -> None:
         record, refiner.codec = queued.start, queued.codec
         header, moments = header_at(record), pointer(record + RECORD_HEADER, np.float64)
         length = minimum(maximum(header.length, layout.span), layout.length)  # Even a forged one must fit.
-        admit(refiner, record + layout.values_at, length, moments, header.id, 0)
+        worker.measure.admit(refiner, record + layout.values_at, length, moments, header.id, 0)
     if not keep:
-        finish(refiner)
+        worker.measure.finish(refiner)
 
 
 @routine(apart=True)

@@ -14,14 +14,11 @@ from tsdb.kernels.compiler.memory import (
     local,
     lowest_bit,
     offset,
-    prefetch,
     struct_at,
 )
-from tsdb.kernels.compiler.vectors import at_most, maximum, minimum, rows, store
-from tsdb.kernels.dtw.probe import cutoff, set_query
+from tsdb.kernels.compiler.vectors import maximum, minimum
 from tsdb.kernels.knn.index_view import known_address, outline_of
 from tsdb.kernels.knn.page_order import open_rows
-from tsdb.kernels.knn.query_summary import aim_summary, is_aimed, scale_to_page
 from tsdb.kernels.knn.reading import (
     read_head,
     read_rows,
@@ -32,9 +29,8 @@ from tsdb.kernels.knn.reading import (
     want_rows,
 )
 from tsdb.kernels.knn.seeding import seed_and_order
-from tsdb.kernels.knn.summary_bounds import bound_coarse, bound_corners, pass_fine
 from tsdb.kernels.knn.worker import PAGE_RING, Backoff, SiftedPage, Worker
-from tsdb.kernels.pages.format import BLOCK_ROWS, HEAD_AT, PAGE_BLOCKS, PAGE_ROWS
+from tsdb.kernels.pages.format import BLOCK_ROWS, HEAD_AT, PAGE_BLOCKS
 
 LEAD, JOIN, BATCH = range(3)
 
@@ -67,29 +63,18 @@ def _note_pruned(backoff: Backoff, pruned: int, left: int) -> None:
 
 @routine(apart=True)
 def _sift_coarsely(worker: Worker, sifted: SiftedPage, next_page: int) -> None:
-    """Clear the rows that LB_PAA and their corners rule out, prefetching the page at an address, if any."""
+    """Clear the rows that their coarse summaries rule out, prefetching the page at an address, if any."""
     query, layout, masks = worker.query, worker.query.layout, sifted.masks
     start, plan = read_head(worker.index, sifted.page), worker.index.pages[sifted.page].plan
     coarse, ends, sifted.fine = start + HEAD_AT, start + plan.ends_at, start + plan.fine_at
     ahead = next_page + HEAD_AT if next_page else coarse
     scales, _ = outline_of(worker.index, sifted.page, query.probe.channels)
-    scale_to_page(query, scales, sifted.limit, False)
-    bounds = rows(local(PAGE_ROWS, np.float32), 0, BLOCK_ROWS)
-    for block in range(PAGE_BLOCKS):
-        if masks[block]:
-            at = block * layout.coarse_bytes
-            bounds[block] = bound_coarse(query, coarse + at, False, ahead + at)
-            masks[block] &= at_most(bounds[block], 1)
-            if masks[block] and query.probe.corners:
-                prefetch(ends + block * layout.end_bytes, layout.end_bytes)
+    worker.measure.scale_to_page(query, scales, sifted.limit, False)
+    worker.measure.pass_coarse(query, coarse, ends, masks, sifted.notes, ahead)
     left = 0
     for block in range(PAGE_BLOCKS):
-        if masks[block]:
-            corners = bound_corners(query, ends + block * layout.end_bytes)
-            store(sifted.corners, block * BLOCK_ROWS, corners)
-            masks[block] &= at_most(bounds[block] + corners, 1)
-            left += bit_count(masks[block])
-            sifted.blocks |= (masks[block] != 0) << block
+        left += bit_count(masks[block])
+        sifted.blocks |= (masks[block] != 0) << block
     worker.refiner.counters.pruned_paa += sifted.rows - left
     if not left:
         _note_pruned(worker.backoff, sifted.rows, left)
@@ -98,12 +83,12 @@ def _sift_coarsely(worker: Worker, sifted: SiftedPage, next_page: int) -> None:
 
 @routine(apart=True)
 def _sift_finely(worker: Worker, sifted: SiftedPage, later: SiftedPage) -> None:
-    """Clear the rows that the two-pass bound rules out. Blocks are prefetched as far as the `later` page."""
+    """Clear the rows that their fine summaries rule out. Blocks are prefetched up to the `later` page."""
     if not sifted.blocks:
         return
     query, masks, size = worker.query, sifted.masks, worker.query.layout.fine_bytes
     scales, _ = outline_of(worker.index, sifted.page, query.probe.channels)
-    scale_to_page(query, scales, sifted.limit, True)
+    worker.measure.scale_to_page(query, scales, sifted.limit, True)
     left = 0
     while sifted.blocks:
         block = lowest_bit(sifted.blocks)
@@ -111,9 +96,9 @@ def _sift_finely(worker: Worker, sifted: SiftedPage, later: SiftedPage) -> None:
         fine = sifted.fine + block * size
         coming = sifted if sifted.blocks else later
         ahead = coming.fine + lowest_bit(coming.blocks) * size if coming.blocks else fine
-        live, corners = np.int64(masks[block]), offset(sifted.corners, block * BLOCK_ROWS)
+        live, notes = np.int64(masks[block]), offset(sifted.notes, block * BLOCK_ROWS)
         verify_fine(worker.index, sifted.page, size, block)
-        masks[block] = pass_fine(query, fine, corners, live, ahead)
+        masks[block] = worker.measure.pass_fine(query, fine, notes, live, ahead)
         worker.refiner.counters.pruned_two_pass += bit_count(live) - bit_count(masks[block])
         left += bit_count(masks[block])
     _note_pruned(worker.backoff, sifted.rows - left, left)
@@ -142,7 +127,7 @@ def _begin_page(worker: Worker, turn: int, sift: bool, next_page: int, lag: int)
     index, order, sifted = worker.index, worker.order, worker.sifted[worker.entered % PAGE_RING]
     sifted.page = order.pages[turn]
     sifted.rows = open_rows(index, order, sifted.page, sifted.masks)
-    sifted.limit = cutoff(worker.query.probe, worker.refiner.best.threshold)
+    sifted.limit = worker.measure.cutoff(worker.query.probe, worker.refiner.best.threshold)
     if order.bounds[turn] > sifted.limit:
         worker.refiner.counters.pruned_box += sifted.rows
     elif sifted.rows and sifted.limit < math.inf and (sift or _has_recovered(worker)):
@@ -186,7 +171,7 @@ def _visit_pages(worker: Worker) -> None:
     turns, sifts = local(PAGE_RING, np.int64), local(PAGE_RING, np.int64)
     worker.backoff.pages = worker.backoff.fruitless = taken = begun = lag = 0
     while True:
-        limit = cutoff(worker.query.probe, worker.refiner.best.threshold)
+        limit = worker.measure.cutoff(worker.query.probe, worker.refiner.best.threshold)
         while taken - begun < 2 + 2 * lag and order.taken < order.count:
             turn = atomic_add(order, "taken", 1)
             if turn < order.count:
@@ -199,12 +184,14 @@ def _visit_pages(worker: Worker) -> None:
         layout = (
             index.layouts[index.pages[order.pages[turn]].layout] if begun < taken else worker.query.layout
         )
-        if begun == taken or not is_aimed(worker.query, layout):  # All that waits needs the present aim.
+        if begun == taken or not worker.measure.is_aimed(
+            worker.query, layout
+        ):  # All that waits needs the present aim.
             _advance(worker, 0, 0)
             refine_records(worker, 0)
             if begun == taken:
                 return
-            aim_summary(worker.query, layout)
+            worker.measure.aim_summary(worker.query, layout)
         begun += 1
         next_page = 0
         if begun < taken and sifts[begun % PAGE_RING]:
@@ -213,20 +200,21 @@ def _visit_pages(worker: Worker) -> None:
         _begin_page(worker, turn, sift, next_page, lag)
 
 
-@kernel
-def search_pages(worker_address: int, role: int) -> None:
+@routine(forceinline=True)
+def take_part(worker: Worker, role: int) -> None:
     """Do one thread's part in a search.
 
     For one query, one thread takes the LEAD and orders the pages, and others that share its order and
     collector JOIN in visiting them. In a BATCH each thread has its own, and answers whole queries.
     """
-    worker = _worker_at(worker_address)
     queries, probe, best = worker.queries, worker.query.probe, worker.refiner.best
     worker.reads.pages = worker.reads.patience = 0
     number = atomic_add(queries, "taken", 1) if role == BATCH else 0
     while number < queries.count:
         start, stop = queries.starts[number], queries.starts[number + 1]
-        set_query(probe, address(offset(queries.values, start * probe.channels)), stop - start)
+        worker.measure.set_query(
+            worker.query, address(offset(queries.values, start * probe.channels)), stop - start
+        )
         if role == BATCH:
             best.count, best.threshold = 0, math.inf
             best.ids = offset(queries.ids, number * best.k)
@@ -239,3 +227,8 @@ def search_pages(worker_address: int, role: int) -> None:
             atomic_add(queries, "ordered", 1)
         _visit_pages(worker)
         number = atomic_add(queries, "taken", 1) if role == BATCH else queries.count
+
+
+@kernel
+def search_pages(worker_address: int, role: int) -> None:
+    take_part(_worker_at(worker_address), role)

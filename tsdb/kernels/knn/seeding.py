@@ -8,13 +8,10 @@ from tsdb.kernels.compiler.jit import routine
 from tsdb.kernels.compiler.memory import local, lowest_bit, offset
 from tsdb.kernels.compiler.vectors import at_most, lane, maximum, minimum
 from tsdb.kernels.dtw.collector import offer
-from tsdb.kernels.dtw.probe import cutoff
 from tsdb.kernels.dtw.quantize_query import LANES
 from tsdb.kernels.knn.index_view import outline_of
 from tsdb.kernels.knn.page_order import open_rows, rank_pages, walk_tree
-from tsdb.kernels.knn.query_summary import aim_summary, scale_to_page
 from tsdb.kernels.knn.reading import read_head, read_rows, refine_records, want_head, want_rows
-from tsdb.kernels.knn.summary_bounds import bound_coarse
 from tsdb.kernels.knn.worker import MOST_SEEDS, Worker
 from tsdb.kernels.pages.format import BLOCK_ROWS, HEAD_AT, PAGE_BLOCKS
 
@@ -47,12 +44,12 @@ def _seed(worker: Worker, ranked: int) -> int:
             continue
         scales, _ = outline_of(index, page, query.probe.channels)
         unit = unit if unit else maximum(scales.step * scales.step, 1e-300)
-        scale_to_page(query, scales, unit, False)
+        worker.measure.scale_to_page(query, scales, unit, False)
         coarse = read_head(index, page) + HEAD_AT
         for block in range(PAGE_BLOCKS):
             if masks[block]:
                 means = coarse + block * query.layout.coarse_bytes
-                scores = bound_coarse(query, means, True, means + _AHEAD_BYTES)
+                scores = worker.measure.score_seeds(query, means, means + _AHEAD_BYTES)
                 likely = np.int64(masks[block]) & at_most(scores, seeds.threshold)
                 while likely:
                     row = lowest_bit(likely)
@@ -95,14 +92,14 @@ def seed_and_order(worker: Worker) -> None:
     passed = 0  # Rows that the tree let through.
     for turn in range(index.layout_count):
         layout = (nearest + turn) % index.layout_count
-        aim_summary(query, index.layouts[layout])
+        worker.measure.aim_summary(query, index.layouts[layout])
         seeding = index.use_summaries and best.threshold == math.inf
         # The tree can prune only by a threshold, so seeds from a dive come before the full walk.
         dive = seeding and index.use_tree and index.stored_count > _DIVE_PAGES and best.k <= MOST_SEEDS
         while True:
-            limit = cutoff(query.probe, best.threshold)
+            limit = worker.measure.cutoff(query.probe, best.threshold)
             reached = walk_tree(index, order, query, layout, limit, dive, counters)
-            ranked, kept_rows, pruned_rows = rank_pages(index, order, query, reached, limit)
+            ranked, kept_rows, pruned_rows = rank_pages(index, order, worker.measure, query, reached, limit)
             seeded = _seed(worker, ranked) if seeding else 0
             if not dive:
                 break

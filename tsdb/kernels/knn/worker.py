@@ -2,7 +2,7 @@
 
 import ctypes
 import math
-from typing import TypeVar
+from typing import Annotated, Any, TypeVar
 
 import numpy as np
 
@@ -20,6 +20,7 @@ from tsdb.kernels.compiler.memory import (
 )
 from tsdb.kernels.dtw.collector import Collector, new_collector
 from tsdb.kernels.dtw.refine import Refiner, new_refiner
+from tsdb.kernels.knn import warping
 from tsdb.kernels.knn.index_view import IndexView
 from tsdb.kernels.knn.page_order import PageOrder
 from tsdb.kernels.knn.query_summary import QuerySummary, new_query_summary
@@ -58,7 +59,7 @@ class SiftedPage(Struct):
     masks: Masks  # Those that are left.
     blocks: int  # A bit for each block that has yet to meet the two-pass bound.
     fine: int  # The address of the fine summaries.
-    corners: Singles  # Each row's excess.
+    notes: Singles  # Room for a number a row, from the coarse step to the fine.
 
 
 @struct
@@ -90,6 +91,7 @@ class Reads(Struct):
 
 @struct
 class Worker(Struct):
+    measure: Annotated[Any, warping]
     index: IndexView
     queries: Queries
     order: PageOrder
@@ -107,18 +109,23 @@ class Worker(Struct):
     records: QueuedRecord
     pushed: int
     popped: int
-    room: Singles  # For the masks and corners of the ring of pages.
+    room: Singles  # For the masks and notes of the ring of pages.
 
 
 def new_worker(size: int, longest: int, channels: int) -> Worker:
-    refiner, ring = new_refiner(size, longest, channels), np.zeros(PAGE_RING, np.dtype(SiftedPage))
-    worker = Worker(
-        refiner=refiner, query=new_query_summary(refiner.probe), seeds=new_collector(MOST_SEEDS, math.inf),
-        backoff=_apart(Backoff()), reads=_apart(Reads()), sifted=ring,
-        room=aligned_zeros((PAGE_RING, PAGE_ROWS + 2 * PAGE_BLOCKS), np.float32),
+    refiner = new_refiner(size, longest, channels)
+    return equipped(Worker(refiner=refiner, query=new_query_summary(refiner.probe)))
+
+
+def equipped(worker: Any) -> Worker:
+    """A worker of any measure, given all that does not depend on that."""
+    ring = np.zeros(PAGE_RING, np.dtype(SiftedPage))
+    worker.point(
+        seeds=new_collector(MOST_SEEDS, math.inf), backoff=_apart(Backoff()), reads=_apart(Reads()),
+        sifted=ring, room=aligned_zeros((PAGE_RING, PAGE_ROWS + 2 * PAGE_BLOCKS), np.float32),
     )  # fmt: skip
     for page, room in zip(ring, worker.room):
-        page["_corners"], page["_masks"] = address_of(room), address_of(room[PAGE_ROWS:])
+        page["_notes"], page["_masks"] = address_of(room), address_of(room[PAGE_ROWS:])
     worker.point(records=aligned_zeros((RECORD_RING,), np.dtype(QueuedRecord)))
     return _apart(worker)
 

@@ -30,7 +30,7 @@ Floats = NDArray[np.float64]
 TIE = 1e-13  # Correlations this close differ by rounding alone.
 
 # A vector fills one register: any wider, and a butterfly would spill. The results are the same.
-_WIDE, _NARROW = (0,) * DOUBLE_LANES, (0,)
+WIDE, _NARROW = (0,) * DOUBLE_LANES, (0,)
 _LONG = 2**15  # From this many points on, idle lanes would cost real memory.
 _MILD_GAMMA = 600.0  # Up to here, no sum of exp(gamma * correlation) overflows: that takes e**109 lags.
 _ROUNDER = 1.5 * 2**52 + 1023  # Added to x, leaves the exponent field of 2^round(x) in the low bits.
@@ -51,8 +51,8 @@ def standardized(batch: NDArray[Any]) -> Floats:
 
 def units(batch: NDArray[Any]) -> Floats:
     """Each series z-normalised by channel and then scaled to norm 1. A flat one becomes zeros."""
-    result = standardized(batch)
-    _scale_to_unit(_flat(result), *result.shape[1:])
+    result = np.array(batch, np.float64, order="C")
+    make_units(_flat(result), result.shape[1], np.empty(2 * result.shape[2]))
     return result
 
 
@@ -70,7 +70,7 @@ def peaks(series: Floats, references: Floats) -> tuple[Floats, NDArray[np.int64]
     """
     heights = np.empty((len(series), len(references)))
     lags = np.empty(heights.shape, np.int64)
-    _find_peaks(_flat(series), _plan(series), references, heights, lags)
+    find_peaks(_flat(series), _plan(series), references, heights, lags)
     return heights, lags
 
 
@@ -85,12 +85,17 @@ def _flat(series: Floats) -> Floats:
     return np.require(series, np.float64, ["C", "W"]).reshape(len(series), series.shape[1] * series.shape[2])
 
 
+def scratch_size(size: int, channels: int, lanes: int) -> int:
+    """For one correlation, one spectrum per channel and `_peak`."""
+    return ((channels + 1) * 2 * size + size // 2) * lanes
+
+
 def _plan(series: Floats) -> tuple[Any, ...]:
-    """Sizes, roots, and scratch for one correlation, one spectrum per channel and `_peak`."""
+    """Sizes, roots, scratch and lanes."""
     rows, length, channels = series.shape
     size = transform_size(length)
-    lanes = _NARROW if size * channels >= _LONG * min(max(rows, 1), len(_WIDE)) else _WIDE
-    scratch = np.empty(((channels + 1) * 2 * size + size // 2) * len(lanes) + CACHE_LINE // 8)
+    lanes = _NARROW if size * channels >= _LONG * min(max(rows, 1), len(WIDE)) else WIDE
+    scratch = np.empty(scratch_size(size, channels, len(lanes)) + CACHE_LINE // 8)
     return length, channels, size, twiddles(size), scratch[-address_of(scratch) % CACHE_LINE // 8 :], lanes
 
 
@@ -111,7 +116,10 @@ def _standardize(series: Any, length: int, moments: Any) -> None:
 
 
 @kernel
-def _scale_to_unit(series: Any, length: int, channels: int) -> None:
+def make_units(series: Any, length: int, moments: Any) -> None:
+    """`units` in place, of flat rows."""
+    channels = len(moments) // 2
+    _standardize(series, length, moments)
     for row in range(len(series)):
         varying = 0  # Each channel that is not flat adds `length` to the squared norm.
         for channel in range(channels):
@@ -193,7 +201,7 @@ def _transform(series: Any, plan: Any, result: Any) -> None:
 
 
 @kernel
-def _find_peaks(series: Any, plan: Any, references: Any, heights: Any, best_lags: Any) -> None:
+def find_peaks(series: Any, plan: Any, references: Any, heights: Any, best_lags: Any) -> None:
     _, _, size, _, _, lanes = plan
     for first in range(0, len(series), len(lanes)):
         count = _load(series, first, plan)
