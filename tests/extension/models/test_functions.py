@@ -104,11 +104,10 @@ def test_grail_knn_reads_few_rows(con, rng):
     series = rng.normal(size=(2001, 32)).cumsum(axis=1)
     load(con, series[1:], "grail(t, landmarks=40, gamma=3)")
     assert len(column(con, "SELECT id FROM grail_knn(?, 3, 'm')", series[0])) == 3
-    con.execute("SELECT * FROM sbd_knn(?, 3)", [series[0]]).fetchall()
-    pruned, scanned = con.execute("SELECT function, candidates, series_read, bytes_read FROM tsdb_io")
+    (pruned,) = con.execute("SELECT function, candidates, series_read, bytes_read FROM tsdb_io")
     assert pruned[:2] == ("grail_knn", 2000)
     assert 3 <= pruned[2] < 200
-    assert scanned == ("sbd_knn", 2000, 2000, 2000 * 32 * 8)
+    assert pruned[3] == pruned[2] * 32 * 8
 
 
 @pytest.fixture
