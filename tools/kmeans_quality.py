@@ -3,7 +3,7 @@
     python -m tools.kmeans_quality DATA [--keep FILE]
 
 Train and test are merged and z-normalised, k is the true one, there is no band, and all else is each
-library's default. tslearn is slow, so it gets the smallest sets, and FILE keeps its scores and seconds.
+library's default. tslearn is slow, so it gets the smallest sets and fewer seeds, and FILE keeps its results.
 """
 
 import argparse
@@ -21,7 +21,7 @@ from sklearn.metrics import adjusted_rand_score
 import tsdb
 from tools.datasets import split, standardized, ucr_names
 
-SEEDS = 3
+SEEDS, PEERS_SEEDS = 10, 3
 MOST_CELLS = 16_000_000  # Rows times length squared, in a set that tslearn gets.
 
 
@@ -39,11 +39,13 @@ def theirs(series: Any, k: int, seed: int) -> Any:
     return TimeSeriesKMeans(k, metric="dtw", random_state=seed).fit_predict(standardized(series)[..., None])
 
 
-def scored(cluster: Callable[[Any, int, int], Any], series: Any, labels: Any) -> list[float]:
+def scored(
+    cluster: Callable[[Any, int, int], Any], series: Any, labels: Any, seeds: int = SEEDS
+) -> list[float]:
     """The mean index, and the mean seconds of processor time."""
     start, k = time.process_time(), len(set(labels))
-    scores = [adjusted_rand_score(labels, cluster(series, k, seed)) for seed in range(SEEDS)]
-    return [float(np.mean(scores)), (time.process_time() - start) / SEEDS]
+    scores = [adjusted_rand_score(labels, cluster(series, k, seed)) for seed in range(seeds)]
+    return [float(np.mean(scores)), (time.process_time() - start) / seeds]
 
 
 def main() -> None:
@@ -61,7 +63,7 @@ def main() -> None:
         if series.size * series.shape[1] > MOST_CELLS:
             continue
         if name not in kept:
-            kept[name] = scored(theirs, series, labels)
+            kept[name] = scored(theirs, series, labels, PEERS_SEEDS)
             if keep:
                 keep.write_text(json.dumps(kept))
         single, _ = scored(partial(ours, options=", n_init=1"), series, labels)
