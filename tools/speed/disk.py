@@ -85,7 +85,8 @@ def _evict(folder: Path) -> None:
             os.posix_fadvise(opened.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 
 
-def _cost(folder: Path, search: Callable[[Any], Any], queries: Any) -> Cost:
+def _cost(folder: Path, search: Callable[[Any], Any], queries: Any, tidy: Callable[[], Any] = int) -> Cost:
+    """`tidy` is called after each query, and is not timed."""
     process, found, seconds, read = psutil.Process(), [], 0.0, 0
 
     def each() -> None:
@@ -96,6 +97,7 @@ def _cost(folder: Path, search: Callable[[Any], Any], queries: Any) -> Cost:
             found.append(search(query))
             seconds += time.perf_counter() - start
             read += process.io_counters().read_bytes - before
+            tidy()
 
     heap = timed(each).heap
     return Cost(Measure(seconds / len(queries), heap), read / len(queries), np.array(found))
@@ -131,17 +133,21 @@ def _beside(name: str, ours: Cost, peer: str, theirs: Cost) -> Result:
 
 
 def cold(folder: Path, name: str, queries: Any) -> Iterator[Result]:
-    """Each query opens the database anew, with neither of its files in the cache."""
+    """Each query opens the database anew, which is timed, with neither of its files in the cache."""
+    opened: list[tsdb.Connection] = []
+    counted: list[int] = []
+
+    def search(query: Any, radius: int) -> list[float]:
+        opened.append(con := tsdb.connect(folder / DATABASE, threads=THREADS))
+        return _search(con, query, radius)
+
+    def close() -> None:
+        with closing(opened.pop()) as con:
+            counted.extend(con.execute("SELECT bytes_read FROM tsdb_io").fetchone())
+
     for radius, theirs in _paris(folder, queries).items():
-        counted: list[int] = []
-
-        def search(query: Any, radius: int = radius, counted: list[int] = counted) -> list[float]:
-            with closing(tsdb.connect(folder / DATABASE, threads=THREADS)) as con:
-                distances = _search(con, query, radius)
-                counted.extend(con.execute("SELECT bytes_read FROM tsdb_io").fetchone())
-            return distances
-
-        ours = _cost(folder, search, queries)
+        counted.clear()
+        ours = _cost(folder, functools.partial(search, radius=radius), queries, close)
         yield _beside(f"cold: {name}, r={radius}", ours, "ParIS+", theirs)
         counts = Measure(float(np.mean(counted))), "the system's count", Measure(ours.read)
         yield Result(f"tsdb_io.bytes_read for {name}, r={radius}", *counts, unit="B")
