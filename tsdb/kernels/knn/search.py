@@ -41,6 +41,7 @@ _FEW_ROWS, _PATIENCE, _REST = 8, 3, 16
 _MOST_LAG, _MOST_LAG_BYTES = PAGE_RING // 2 - 1, 8 << 20
 # Whether they do is asked after so many pages, and then ever more rarely for as long as they do not.
 _FIRST_ASKING, _COLD_ASKING, _RAREST_ASKING = 16, 32, 512
+_COLD_PAGE_CYCLES = 1 << 19  # Waiting for the disk counts towards a poll too.
 _worker_at = struct_at(Worker)
 
 
@@ -156,6 +157,7 @@ def _lag(worker: Worker, page: int, begun: int) -> int:
         )
     if not index.cold:
         return 0
+    spend(worker.refiner.poller, _COLD_PAGE_CYCLES)
     plan = index.pages[page].plan
     return int(minimum(minimum(1 + _MOST_LAG_BYTES // (plan.rows * plan.stride), 1 + begun // 4), _MOST_LAG))
 
