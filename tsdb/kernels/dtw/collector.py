@@ -18,7 +18,7 @@ class Collector(Struct):
     """
 
     threshold: float  # Only ever falls, so a stale read is harmless.
-    enough: float  # Any k matches nearer than this will do, so the threshold then falls to 0.
+    enough: float  # Any k matches nearer than this will do, and the search may then end.
     k: int
     count: int
     spacing: int
@@ -86,6 +86,11 @@ def _replace(best: Collector, at: int, distance: float, row: int, start: int) ->
     _put(best, at, distance, row, start)
 
 
+@routine(forceinline=True)
+def has_enough(best: Collector) -> bool:
+    return best.count == best.k > 0 and best.distances[_WORST] < best.enough
+
+
 @routine
 def offer(best: Collector, distance: float, row: int, start: int) -> bool:
     """Consider a match at its exact distance, and say whether it can still be in the answer."""
@@ -103,7 +108,7 @@ def offer(best: Collector, distance: float, row: int, start: int) -> bool:
             if _worse_than(best, loser, distance, row, start):
                 _replace(best, loser, distance, row, start)
         if best.count == best.k:
-            best.threshold = 0.0 if best.distances[_WORST] < best.enough else best.distances[_WORST]
+            best.threshold = 0.0 if has_enough(best) else best.distances[_WORST]
     atomic_swap(best, "lock", 0)
     return wanted
 

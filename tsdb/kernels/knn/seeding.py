@@ -7,7 +7,7 @@ import numpy as np
 from tsdb.kernels.compiler.jit import routine
 from tsdb.kernels.compiler.memory import local, lowest_bit, offset
 from tsdb.kernels.compiler.vectors import at_most, lane, maximum, minimum
-from tsdb.kernels.dtw.collector import offer
+from tsdb.kernels.dtw.collector import has_enough, offer
 from tsdb.kernels.dtw.quantize_query import LANES
 from tsdb.kernels.knn.index_view import outline_of
 from tsdb.kernels.knn.page_order import open_rows, rank_pages, walk_tree
@@ -101,7 +101,7 @@ def seed_and_order(worker: Worker) -> None:
             reached = walk_tree(index, order, query, layout, limit, dive, counters)
             ranked, kept_rows, pruned_rows = rank_pages(index, order, worker.measure, query, reached, limit)
             seeded = _seed(worker, ranked) if seeding else 0
-            if not dive:
+            if not dive or has_enough(best):
                 break
             passed += seeded
             dive = False

@@ -24,11 +24,12 @@ from tsdb.search.threads import Brake
 from tsdb.store.collection import Collection, Ids
 from tsdb.store.spans import Spans
 
-_LOT_VALUES = 1 << 20  # Read at once.
-# The rows whose first bounds are in this top share try more others, from more pages.
-_SECOND_SHARE, _SECOND_TRIES, _WIDE_REACH = 1 / 8, 11, 16 * PAGE_ROWS
+_LOT_VALUES, _LOT_ROWS = 1 << 20, 16 * PAGE_ROWS  # The most that are read at once.
+# The rows whose first bounds are in this top share try so many more others, from all of their lot.
+_SECOND_SHARE, _SECOND_TRIES = 1 / 16, 11
+_SAMPLED_LOTS = 32  # That show where the share begins.
 _LEAST_SEARCHES = 32  # In a batch.
-_HEADROOM = 0.9  # A search may end at this share of the level that the bounds have come down to.
+_HEADROOM = 0.95  # A search may end at this share of the level that the bounds have come down to.
 
 
 @dataclass
@@ -45,15 +46,7 @@ class Outliers:
         """The ids and scores of the first `k` of the wanted rows."""
         bounds = np.full(len(wanted), math.inf)
         if k < wanted.sum():
-            self._lower(bounds, wanted, PAGE_ROWS, self.neighbors, lambda share: report(share / 3))
-            high = wanted & (bounds >= np.quantile(bounds[wanted], 1 - _SECOND_SHARE, method="lower"))
-            self._lower(
-                bounds,
-                high,
-                _WIDE_REACH,
-                self.neighbors + _SECOND_TRIES,
-                lambda share: report((1 + share) / 3),
-            )
+            self._bound_by_pages(bounds, lambda share: report(share / 2))
         unsettled, best = np.flatnonzero(wanted), np.empty(0, np.int64)
         total, least, batch = len(unsettled), 0.0, _LEAST_SEARCHES
         while len(unsettled):
@@ -71,7 +64,7 @@ class Outliers:
                 least = bounds[best[-1]]
             unsettled = unsettled[(bounds[unsettled] >= least) & ~np.isin(unsettled, settled)]
             batch += batch // 4
-            report(1 - len(unsettled) / total / 3)
+            report(1 - len(unsettled) / total / 2)
         best = self._ranked(best, bounds)
         return self.rows.ids[best], bounds[best]
 
@@ -96,37 +89,41 @@ class Outliers:
                 self.log.absorb(entry)
         return scores
 
-    def _lower(
-        self, bounds: NDArray[np.float64], chosen: Flags, reach: int, tried: int, report: Report
-    ) -> None:
-        """Bound the chosen rows by `tried` of the `reach` rows that are stored around each."""
-        settings, runner = self.collection.settings, self.collection.store.runner
-        brake, done, total = Brake(runner), 0, np.count_nonzero(chosen)
+    def _bound_by_pages(self, bounds: NDArray[np.float64], report: Report) -> None:
+        settings, runner, neighbors = self.collection.settings, self.collection.store.runner, self.neighbors
+        brake, done, high = Brake(runner), 0, 0.0
         poll = brake.for_others if runner.threads > 1 else brake.for_caller
 
-        def lower(alike: tuple[Ids, NDArray[np.float64]]) -> int:
+        def bound(alike: tuple[Ids, NDArray[np.float64]]) -> NDArray[np.float64]:
+            """Bound a lot's rows, and return what their own pages gave."""
             lot, values = alike
-            block = Block(values, self.options.band, settings.mode, poll)
-            for part in np.split(np.arange(len(lot)), range(reach, len(lot), reach)):
-                own, others = part[chosen[lot[part]]], part[self.normal[lot[part]]]
-                found = block.bounds(own, others, self.neighbors, tried)
-                bounds[lot[own]] = np.minimum(bounds[lot[own]], found)
-            return int(np.count_nonzero(chosen[lot]))
+            block, normal = Block(values, self.options.band, settings.mode, poll), self.normal[lot]
+            pages = np.split(np.arange(len(lot)), range(PAGE_ROWS, len(lot), PAGE_ROWS))
+            first = np.concatenate(
+                [block.bounds(page, page[normal[page]], neighbors, neighbors) for page in pages]
+            )
+            bounds[lot], again = first, np.flatnonzero(first >= high)
+            second = block.bounds(again, np.flatnonzero(normal), neighbors, neighbors + _SECOND_TRIES)
+            bounds[lot[again]] = np.minimum(first[again], second)
+            return first
 
-        for count in runner.map(lower, self._alike(chosen), brake.pull):
-            done += count
-            report(float(done / total))
+        sample = np.empty(0)
+        for number, first in enumerate(runner.map(bound, self._alike(), brake.pull)):
+            if number < _SAMPLED_LOTS:
+                sample = np.concatenate([sample, first[::4]])
+                high = np.quantile(sample, 1 - _SECOND_SHARE, method="lower")
+            done += len(first)
+            report(done / len(bounds))
 
-    def _alike(self, chosen: Flags) -> Iterator[tuple[Ids, NDArray[np.float64]]]:
-        """Lots of rows of one length that hold a chosen one, in stored order, and their values."""
-        lengths, channels = self.rows.lengths, self.collection.settings.channels
+    def _alike(self) -> Iterator[tuple[Ids, NDArray[np.float64]]]:
+        """Lots of rows of one length that are stored together, and their values, in a shuffled order."""
+        lengths, channels, lots = self.rows.lengths, self.collection.settings.channels, []
         order = np.argsort(lengths, kind="stable")
         for same in np.split(order, np.flatnonzero(np.diff(lengths[order])) + 1):
-            length = int(lengths[same[0]])
-            step = min(_LOT_VALUES // (length * channels), _WIDE_REACH)
+            step = min(_LOT_VALUES // (int(lengths[same[0]]) * channels), _LOT_ROWS)
             step = step // PAGE_ROWS * PAGE_ROWS or step
             if min(step, len(same)) > self.neighbors:
-                for lot in np.split(same, range(step, len(same), step)):
-                    if chosen[lot].any():
-                        values = read_spans(self.collection, self.rows.take(lot), self.log)
-                        yield lot, values.reshape(len(lot), length, channels)
+                lots += np.split(same, range(step, len(same), step))
+        for at in np.random.default_rng(0).permutation(len(lots)):
+            values = read_spans(self.collection, self.rows.take(lots[at]), self.log)
+            yield lots[at], values.reshape(len(lots[at]), -1, channels)
