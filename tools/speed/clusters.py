@@ -2,6 +2,7 @@
 
 import multiprocessing
 import os
+import tracemalloc
 from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor
 from typing import Any
@@ -27,7 +28,7 @@ def cases(bench: Bench) -> Iterator[Result]:
     if bench.wants(name := f"dtw_average, a round: {bench.scaled(2000):,} × {LENGTH}", "dtaidistance"):
         yield _average(name, bench.scaled(2000))
     if bench.wants(name := f"default fit: {bench.scaled(300_000):,} × 48"):
-        yield _default_fit(name, bench.scaled(300_000))
+        yield from _default_fit(name, bench.scaled(300_000))
 
 
 def _fit(con: tsdb.Connection, options: str) -> int:
@@ -69,7 +70,7 @@ def _matrix(name: str, count: int) -> Result:
     rows, found = standardized(walks(count, LENGTH)), []
     with database(rows, "band='10%'") as con:
         con.distances("t", among=[1, 2])
-        ours = timed(lambda: found.append(con.distances("t")[1]), 2)
+        ours = timed(lambda: found.append(con.distances("t")[1]))
     theirs = timed(lambda: found.append(dtw.distance_matrix_fast(rows, window=WINDOW, compact=True)))
     assert np.allclose(found[0], found[-1])
     return Result(name, ours, "dtaidistance", theirs)
@@ -81,7 +82,7 @@ def _average(name: str, count: int) -> Result:
     rows, passes = standardized(walks(count, LENGTH)), set()
     with database(rows) as con:
         con.execute("SELECT dtw_average(series) FROM t WHERE id < 3").fetchall()
-        con.on_progress = lambda _, done, total: done < total and passes.add((done - 1) // count)
+        con.on_progress(lambda _, done, total: done < total and passes.add((done - 1) // count))
         ours = timed(lambda: con.execute("SELECT dtw_average(series, '10%') FROM t").fetchall(), 2)
     rounds = len({number for number in passes if number > 2})  # The first ones draw and measure a start.
     theirs = timed(
@@ -92,12 +93,17 @@ def _average(name: str, count: int) -> Result:
     return Result(name, each, "dtaidistance, one thread", theirs, f"{rounds} rounds")
 
 
-def _default_fit(name: str, count: int) -> Result:
-    """Beside the same of two thirds as many rows, for the memory."""
-    measures, rounds = [], []
-    for rows in count, 2 * count // 3:
-        with database(walks(rows, 48)) as con:
-            _fit(con, ", where='id < 20'")
-            measures.append(timed(lambda con=con: rounds.append(_fit(con, ""))))
-    note = f"{rounds[0]} and {rounds[1]} rounds; the smaller adds {measures[1].heap / 1e6:.0f} MB"
-    return Result(name, measures[0], "two thirds of the rows", measures[1], note)
+def _default_fit(name: str, count: int) -> Iterator[Result]:
+    """Then the most memory that one round allocates, beside that of three times the rows."""
+    rounds, peaks = [], []
+    with database(walks(count, 48)) as con:
+        _fit(con, ", where='id < 20'")
+        whole, single = (timed(lambda o=o: rounds.append(_fit(con, o))) for o in ("", ", n_init=1"))
+        yield Result(name, whole, "one start", single, f"{rounds[0]} and {rounds[1]} rounds")
+        for more in 0, 2 * count:
+            con.insert("t", walks(more, 48, 1))
+            tracemalloc.start()
+            _fit(con, ", n_init=1, max_iter=1")
+            peaks.append(Measure(tracemalloc.get_traced_memory()[1]))
+            tracemalloc.stop()
+    yield Result(f"memory of a fit: {count:,} × 48", peaks[0], "three times the rows", peaks[1], unit="B")
