@@ -22,9 +22,9 @@ from tsdb.kernels.compiler.memory import Doubles, Singles, Struct, offset, struc
 from tsdb.kernels.compiler.vectors import lane_sum, load, maximum, minimum, splat, store
 from tsdb.kernels.dtw.probe import ROUNDOFF
 from tsdb.kernels.knn.query_summary import TreeSegment
+from tsdb.kernels.knn.shift_refiner import ShiftProbe
 from tsdb.kernels.pages.format import COARSE_SEGMENTS, FINE_SEGMENTS, TREE_DIMENSIONS, tree_segment
 from tsdb.kernels.pages.structs import PageLayout
-from tsdb.kernels.shapes.shift_refiner import ShiftProbe
 
 BUNDLE = 8  # Cones are tried so many at a time. A group is one cone for a bundle of leaves.
 MOST_GROUPS = 64  # A set of them is one word.

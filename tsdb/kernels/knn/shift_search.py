@@ -7,8 +7,8 @@ from tsdb.kernels.compiler.memory import Struct, struct, struct_at
 from tsdb.kernels.knn import shifting
 from tsdb.kernels.knn.search import take_part
 from tsdb.kernels.knn.shift_cones import ShiftSummary, new_shift_summary
+from tsdb.kernels.knn.shift_refiner import ShiftRefiner, new_shift_refiner
 from tsdb.kernels.knn.worker import Worker, equipped
-from tsdb.kernels.shapes.shift_refiner import ShiftRefiner, new_shift_refiner
 
 
 @struct

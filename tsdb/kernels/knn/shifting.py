@@ -48,9 +48,9 @@ from tsdb.kernels.knn.shift_cones import (
     make_leaves,
     set_query,
 )
+from tsdb.kernels.knn.shift_refiner import ShiftProbe, admit, finish
 from tsdb.kernels.pages.format import BLOCK_ROWS, COARSE_SEGMENTS, FINE_SEGMENTS, PAGE_BLOCKS
 from tsdb.kernels.pages.structs import Scale
-from tsdb.kernels.shapes.shift_refiner import ShiftProbe, admit, finish
 
 __all__ = ["admit", "aim_summary", "finish", "is_aimed", "set_query"]
 
