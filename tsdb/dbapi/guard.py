@@ -9,12 +9,13 @@ from typing import Any, TypeVar
 import apsw
 
 from tsdb.checks import real
-from tsdb.dbapi.opening import open_database
+from tsdb.dbapi.opening import fold_log, open_database
 from tsdb.dbapi.translation import translated
 from tsdb.errors import ProgrammingError
 from tsdb.extension.registration import open_session
 from tsdb.runner import Progress
 from tsdb.store import forks
+from tsdb.store.store import require_single_file
 
 Result = TypeVar("Result")
 
@@ -24,7 +25,9 @@ _POLL_SECONDS = 0.02
 class Guard:
     """Use `db` and `session` only inside `call`. Threads take turns there; only `interrupt` does not wait."""
 
-    def __init__(self, path: str, readonly: bool, timeout: float, threads: int | None) -> None:
+    def __init__(
+        self, path: str, readonly: bool, timeout: float, threads: int | None, single_file: bool, immutable: bool
+    ) -> None:
         self.closed = False
         self.isolation_level: str | None = None
         self.pid = os.getpid()
@@ -33,8 +36,10 @@ class Guard:
         self._reporting = False
         try:
             forks.close_inherited(path)
-            self.db, self._check_unchanged = open_database(path, readonly, real(timeout, "timeout"))
+            self.db, self._check_unchanged = open_database(path, readonly, real(timeout, "timeout"), immutable)
             try:
+                if single_file:
+                    require_single_file(self.db)
                 self.session = open_session(self.db, threads)
             except BaseException:
                 self.db.close()
@@ -107,7 +112,10 @@ class Guard:
             if not self.closed:
                 self.closed = True
                 try:
+                    leaves_log = self._check_unchanged is None and self.db.readonly("main")
                     self.db.close(True)
+                    if leaves_log:
+                        fold_log(self.session.store.path)
                 finally:
                     self.session.close()
         finally:

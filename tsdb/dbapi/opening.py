@@ -3,7 +3,7 @@
 import os
 import time
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import closing, suppress
 from pathlib import Path
 
 import apsw
@@ -15,30 +15,60 @@ _RETRY_SECONDS = 0.005
 
 
 def open_database(
-    path: str, readonly: bool, timeout: float
+    path: str, readonly: bool, timeout: float, immutable: bool
 ) -> tuple[apsw.Connection, Callable[[], None] | None]:
     """The connection and, if it can take no locks, a check that nobody has written to its file since."""
     if path != ":memory:":
         locks.install()
+    if immutable or _is_shipped(path, readonly):
+        return _open_immutable(Path(path).resolve(), timeout)
     flags = apsw.SQLITE_OPEN_READONLY if readonly else apsw.SQLITE_OPEN_READWRITE | apsw.SQLITE_OPEN_CREATE
     try:
         return _open(path, flags, timeout), None
     except (apsw.CantOpenError, apsw.ReadOnlyError):
-        # On read-only media SQLite cannot make a WAL's index, so it must be told that nothing will
-        # change. It then ignores the WAL, which is right only if that holds no commits.
-        file = Path(path).resolve()
-        if not file.is_file() or not (opened := _version(file)):
+        file = Path(path).resolve()  # On read-only media SQLite cannot make a WAL's index.
+        if not file.is_file() or not _version(file):
             raise
+    return _open_immutable(file, timeout)
+
+
+def _is_shipped(path: str, readonly: bool) -> bool:
+    """Whether it is a whole database that nobody may write."""
+    try:
+        is_protected = path != ":memory:" and not os.stat(path).st_mode & 0o222
+    except (OSError, ValueError):
+        return False
+    return is_protected and (readonly or not os.access(path, os.W_OK)) and bool(_version(Path(path).resolve()))
+
+
+def _open_immutable(file: Path, timeout: float) -> tuple[apsw.Connection, Callable[[], None]]:
+    """Told that nothing will change, SQLite takes no lock and makes no file. It also ignores the log."""
+    if not (opened := _version(file)):
+        raise OperationalError(
+            f"{file} is in use or was not closed, so it cannot be opened as immutable: {file.name}-wal is not "
+            "empty. Open it for writing and close it, or make a backup"
+            if file.exists()
+            else f"{file}: unable to open database file"
+        )
 
     def check_unchanged() -> None:
         if _version(file) != opened:
             raise OperationalError(
-                f"{file} has changed, and a connection that may not write in its folder cannot follow "
-                "changes; connect again"
+                f"{file} has changed, and a connection that is immutable, or may not write there, cannot "
+                "follow changes; connect again"
             )
 
     flags = apsw.SQLITE_OPEN_READONLY | apsw.SQLITE_OPEN_URI
     return _open(f"{file.as_uri()}?immutable=1", flags, timeout), check_unchanged
+
+
+def fold_log(path: str) -> None:
+    """A read-only connection that closes last leaves the log, without which a single file is not whole."""
+    if os.path.exists(f"{path}-wal"):
+        with suppress(apsw.Error), closing(apsw.Connection(path, apsw.SQLITE_OPEN_READWRITE)) as db:
+            db.config(apsw.SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, 1)
+            filesystem.sync_fully(db)
+            db.config(apsw.SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, not db.table_exists("main", "tsdb_values"))
 
 
 def _version(file: Path) -> tuple[int, ...] | None:
@@ -64,6 +94,8 @@ def _open(name: str, flags: int, timeout: float) -> apsw.Connection:
             _use_wal(db, timeout)
         filesystem.sync_fully(db)
         db.pragma("secure_delete", True)
+        if name == ":memory:":
+            db.pragma("temp_store", "memory")  # Or large sorts and VACUUM would use the disk.
     except BaseException:
         db.close()
         raise

@@ -21,6 +21,7 @@ from tsdb.extension.functions import (
 from tsdb.extension.models import functions as model_functions
 from tsdb.extension.session import Session
 from tsdb.store import locks
+from tsdb.store.store import require_single_file
 
 _PARTS = (
     collection_table,
@@ -46,8 +47,11 @@ def open_session(db: apsw.Connection, threads: int | None = None) -> Session:
     return session
 
 
-def register(connection: apsw.Connection, *, threads: int | None = None) -> None:
-    """Add all of tsdb's SQL to an application's own APSW connection, changing none of its settings."""
+def register(connection: apsw.Connection, *, threads: int | None = None, single_file: bool = False) -> None:
+    """Add all of tsdb's SQL to an application's own APSW connection, changing none of its settings.
+
+    `threads` and `single_file` are as for `connect`.
+    """
     if not isinstance(connection, apsw.Connection):
         raise TypeError(
             "register takes an apsw.Connection; one from tsdb.connect has tsdb's SQL already, "
@@ -56,6 +60,8 @@ def register(connection: apsw.Connection, *, threads: int | None = None) -> None
     if connection.filename:
         locks.install(connection)
     db = cast(apsw.Connection, ForeignConnection(connection))
+    if single_file:
+        require_single_file(db)
     # A second session would take the first's uncommitted deletions for committed, and free their pages.
     if ("tsdb",) not in db.execute("PRAGMA module_list").fetchall():
         open_session(db, threads)

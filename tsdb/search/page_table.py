@@ -135,7 +135,36 @@ class PageTable:
 
     # Values
 
-    def follow(self, pin: Pin) -> None:
+    def stored(self, listed: Ids | None) -> Ids:
+        """The numbers of those listed pages that are not the write buffer's, or with None of all such."""
+        if listed is not None:
+            return listed[listed >= self.spare]
+        self.read_all()
+        return np.arange(self.spare, self.capacity)
+
+    def lots(self, numbers: Ids, most_bytes: int) -> list[Ids]:
+        """Stored pages in groups of about so many bytes, by key."""
+        numbers = numbers[np.argsort(self.entries["key"][numbers])]
+        return np.split(numbers, 1 + np.flatnonzero(np.diff(self._sizes[numbers].cumsum() // most_bytes)))
+
+    def size(self, numbers: Ids) -> int:
+        return int(self._sizes[numbers].sum())
+
+    def pin(self, listed: Ids | None) -> Pin:
+        """For a search of these pages. A cache is filled first, as other threads cannot ask SQLite."""
+        values = self._collection.store.values
+        self._follow(pin := values.pin())
+        if values.cache_bytes is None or self.addresses[self.spare :].all():
+            return pin
+        numbers = self.stored(listed)
+        if not self.addresses[firsts := self.entries["first_value"][numbers]].all():
+            keys, sizes = self.entries["key"][numbers].tolist(), self._sizes[numbers].tolist()
+            del pin  # So that what is evicted goes before more is read.
+            self._follow(pin := values.pin_all(dict(zip(keys, sizes))))
+            self.addresses[firsts] = list(map(pin.find, keys, sizes))
+        return pin
+
+    def _follow(self, pin: Pin) -> None:
         """Forget what was found and verified, unless it is still good under this pin."""
         if self._pin() is not pin or self._generation != pin.generation:
             self._pin, self._generation = weakref.ref(pin), pin.generation

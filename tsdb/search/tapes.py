@@ -49,6 +49,8 @@ class Reels:
         self.points = int(self._edges[-1])
         self._next = 0
         self._made: dict[int, Reel] = {}
+        room = collection.store.values.cache_bytes  # A reel holds on to the copies that it reads.
+        self._keeps_all = room is None or self.points * collection.settings.step_bytes <= room
 
     def __iter__(self) -> Iterator[Reel]:
         for first in range(0, self.points, self._each):
@@ -67,6 +69,8 @@ class Reels:
         if reel := self._made.get(first):
             return reel
         self._collection.store.runner.poll()
+        if not self._keeps_all:
+            self._made.clear()
         edges, stop = self._edges, min(first + self._each, self.points)
         low, high = int(edges.searchsorted(first, "right")) - 1, int(edges.searchsorted(stop))
         spans = self._spans

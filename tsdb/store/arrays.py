@@ -25,6 +25,7 @@ class _Found(NamedTuple):
     lengths: Ids
     paged: list[tuple[Sources, Ids]]  # Verified. The caller holds their pin.
     unpaged: list[tuple[int, int, int, int]]  # Each id, place, length and start.
+    copies: list[object]  # What owns the rows that the pin had no room for.
 
 
 # Finding and verifying a short row costs more than copying it, so that is kept while it stays true.
@@ -41,7 +42,7 @@ def read_rows(collection: Collection, among: Ids | None) -> tuple[Ids, Ids, NDAr
         found = kept[1]
     else:
         found = _find(collection, rows, pin)
-        if among is None and len(found.ids) <= _MOST_KEPT_ROWS:
+        if among is None and len(found.ids) <= _MOST_KEPT_ROWS and not found.copies:
             _kept[collection] = state, found
 
     values = np.empty((int(found.lengths.sum()), settings.channels), settings.dtype)
@@ -70,13 +71,17 @@ def _find(collection: Collection, rows: Spans, pin: Pin | None) -> _Found:
     size = int(lengths[by_id >= first_paged].sum()) * collection.settings.step_bytes
     at_once = -(-(count - first_paged) // max(size // _BYTES_AT_ONCE, collection.store.runner.threads)) or 1
     sources = Sources(rows.ids, rows.lengths, np.zeros(count, np.int64), None, np.zeros(count, bool))
+    copies = []
     for first in range(first_paged, count, at_once):
         assert pin
         some = slice(first, first + at_once)
         verified = collection.pages.listed_sources(pin, *rows.take(some)[:3])
         sources.addresses[some], sources.narrow[some] = verified.addresses, verified.narrow
+        if verified.owner is not pin:
+            copies.append(verified.owner)
         collection.store.runner.report("verifying rows", min(some.stop, count), count)
     # By id, each thread fills a stretch of the result.
     paged = by_id[by_id >= first_paged]
     parts = (paged[first : first + at_once] for first in range(0, len(paged), at_once))
-    return _Found(rows.ids[by_id], lengths, [(sources.take(part), starts[part]) for part in parts], unpaged)
+    jobs = [(sources.take(part), starts[part]) for part in parts]
+    return _Found(rows.ids[by_id], lengths, jobs, unpaged, copies)

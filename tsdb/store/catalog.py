@@ -65,6 +65,7 @@ class Catalog:
             check_format(self.db.filename, version)
             if not isinstance(name, str):
                 raise definition.damaged(name, "its name is not text")
+            self.store.follow(first_key)
             self.store.values.check_holds(first_key, next_key)
             collection = self._collections.get(key)
             if collection is None or collection.definition != text:

@@ -15,6 +15,8 @@ from tsdb.store.definition import Column
 RECORDING = 0
 BUFFERED = -(2**30)  # As wide in SQLite as most places, so that flushing a row does not grow it.
 
+NO_SIDECAR = 0  # The `first_key` of a database that is one file.
+
 STORE_TABLES = """
 CREATE TABLE tsdb_store(
     format INTEGER NOT NULL, uuid BLOB NOT NULL, first_key INTEGER NOT NULL, next_key INTEGER NOT NULL);

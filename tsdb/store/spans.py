@@ -98,8 +98,9 @@ class Extents:
 
     def _paged(self, spans: Spans) -> tuple[Ids, Any]:
         """Addresses, and which of them are narrow. So too the next."""
-        self._held.append(pin := self._collection.store.values.pin())
+        pin = self._collection.store.values.pin()
         sources = self._collection.pages.listed_sources(pin, spans.ids, spans.places, spans.lengths)
+        self._held.append(sources.owner)
         self.values_read += 1 + int(np.count_nonzero(np.diff(spans.places // PAGE_ROWS)))
         return sources.addresses, sources.narrow
 

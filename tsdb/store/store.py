@@ -8,11 +8,13 @@ from typing import Any, TypeVar
 
 import apsw
 
-from tsdb.errors import DatabaseError, OperationalError
+from tsdb.errors import DatabaseError, OperationalError, ProgrammingError
 from tsdb.runner import Runner
 from tsdb.store import filesystem, forks, migration, versions
-from tsdb.store.schema import STORE_TABLES
+from tsdb.store.schema import NO_SIDECAR, STORE_TABLES
 from tsdb.store.sidecar.protocol import SidecarValues
+from tsdb.store.single_file import pieces
+from tsdb.store.single_file.protocol import SingleFileValues
 from tsdb.store.transaction import Transaction, snapshot
 from tsdb.store.values import ValueStore
 
@@ -25,7 +27,9 @@ class Store:
     def __init__(self, db: apsw.Connection, runner: Runner) -> None:
         self.db, self.runner = db, runner
         self.path = db.filename and os.path.realpath(db.filename)
-        self.values: ValueStore = SidecarValues(db, self.path, self.transaction)
+        self._beside = SidecarValues(db, self.path, self.transaction)
+        self._inside = SingleFileValues(db, runner.poll)
+        self.values: ValueStore = self._beside if self.path else self._inside  # Until the database says.
         # A write has made its first change and not its last. Once it has returned, only a rollback will do.
         self.write_unfinished = False
         self.inherited = False  # By a forked child.
@@ -39,7 +43,19 @@ class Store:
 
     def close(self) -> None:
         forks.unwatch(self)
-        self.values.close()
+        self._beside.close()
+        self._inside.close()
+
+    def follow(self, first_key: object) -> None:
+        """Keep values where `tsdb_store` says. Another connection may be the one to decide that."""
+        self.values = self._inside if first_key == NO_SIDECAR else self._beside
+
+    def is_single_file(self) -> bool:
+        return self.values is self._inside if self.exists() else not self.path
+
+    def file_endings(self, single_file: bool) -> tuple[str, ...]:
+        """What a database of that kind adds to its name, for further files."""
+        return (self._inside if single_file else self._beside).file_endings
 
     def exists(self) -> bool:
         """False if the database has never had a collection. A newer format is refused."""
@@ -47,10 +63,11 @@ class Store:
 
     def version(self) -> int:
         """The database's format, or 0 if it has none yet."""
-        if not self.db.execute("SELECT 1 FROM main.sqlite_schema WHERE name = 'tsdb_store'").fetchall():
+        if not _has_store(self.db):
             return 0
         version: int = self.db.execute("SELECT max(format) FROM main.tsdb_store").get
         versions.check_format(self.db.filename, version)
+        self.follow(self.db.execute("SELECT first_key FROM main.tsdb_store").get)
         return version
 
     def migrate(self) -> None:
@@ -70,9 +87,15 @@ class Store:
     def create(self) -> None:
         """Make ready for a collection, in a database that has none."""
         if not self.exists():
-            self.db.execute(STORE_TABLES)
-            self.db.execute("INSERT INTO main.tsdb_store VALUES (?, x'', 1, 1)", (versions.FORMAT,))
+            _create_store(self.db)
+            self.become(single_file=not self.path)
         self.values.create()
+
+    def become(self, single_file: bool) -> None:
+        """Change the kind of a database that is new, or is a copy whose values are about to be filled."""
+        if single_file != self.is_single_file():
+            _set_kind(self.db, single_file)
+            self.version()
 
     def token(self) -> int:
         """A value that no other write, here or elsewhere, committed or not, will have used."""
@@ -161,3 +184,39 @@ class Store:
         self._transaction = Transaction()
         self.generation += 1
         self.write_unfinished = False
+
+
+def require_single_file(db: apsw.Connection) -> None:
+    """Make a database that has never had a collection one file for good. One with a sidecar is refused."""
+    if db.filename and not db.readonly("main") and not _has_store(db):
+        if db.in_transaction:
+            raise ProgrammingError("single_file=True cannot be chosen in a transaction; end it first")
+        try:
+            db.execute("BEGIN IMMEDIATE")
+            if not _has_store(db):
+                _create_store(db)
+                _set_kind(db, single_file=True)
+            db.execute("COMMIT")
+        finally:
+            if db.in_transaction:
+                db.execute("ROLLBACK")
+    if _has_store(db) and not db.table_exists("main", "tsdb_values"):
+        raise ProgrammingError(
+            f"{db.filename} has a sidecar, so it cannot be opened with single_file=True; "
+            "con.backup(path, single_file=True) and tsdb backup --single-file make a copy that is one file"
+        )
+
+
+def _has_store(db: apsw.Connection) -> bool:
+    return bool(db.execute("SELECT 1 FROM main.sqlite_schema WHERE name = 'tsdb_store'").fetchall())
+
+
+def _create_store(db: apsw.Connection) -> None:
+    db.execute(STORE_TABLES)
+    db.execute("INSERT INTO main.tsdb_store VALUES (?, x'', 1, 1)", (versions.FORMAT,))
+
+
+def _set_kind(db: apsw.Connection, single_file: bool) -> None:
+    db.execute(pieces.CREATION if single_file else "DROP TABLE main.tsdb_values")
+    first_key = NO_SIDECAR if single_file else 1
+    db.execute("UPDATE main.tsdb_store SET first_key = ?; DELETE FROM main.tsdb_dead", (first_key,))

@@ -3,9 +3,10 @@
 Keys count up from 1. Callers keep each value's key, size and checksum in SQLite, and read it by those.
 """
 
+import ctypes
 import mmap
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager
 from typing import Any, Protocol, Self
 
@@ -38,7 +39,8 @@ def checksums_of(keys: Iterable[int], values: Iterable[Any]) -> Any:
 class Pin(ABC):
     """Gives values addresses, good while it is referred to and the caller's SQLite snapshot lasts.
 
-    Any thread may use it. A value is verified whole, or else found and verified in parts by its reader.
+    A value is verified whole, or else found and verified in parts by its reader. Any thread may read at an
+    address, but where the store has a cache only the connection's own may ask for one.
     """
 
     # How kernels read ahead while `is_cold`: the address of a C function of (address, size, advice) as
@@ -71,6 +73,15 @@ class Pin(ABC):
     @abstractmethod
     def failure(self, key: int) -> Exception:
         """The error for a value that fails a checksum."""
+
+    def has_room_for(self, key: int, size: int) -> bool:
+        """Whether `find` would stay within the cache. If not, a reader of a few parts should copy them."""
+        return True
+
+    def parts(self, key: int, size: int, offsets: list[int], count: int) -> bytes:
+        """A copy of `count` bytes from each of some offsets in a value, unverified."""
+        address = self.find(key, size)
+        return b"".join([ctypes.string_at(address + offset, count) for offset in offsets])
 
     def found_with(self, key: int) -> Iterable[int]:
         """Keys that `find` takes no time over, once it has found this one."""
@@ -112,6 +123,7 @@ class ValueStore(Protocol):
 
     file_endings: tuple[str, ...]  # What it adds to the database's name, for files of its own.
     epoch: int  # Changes when a key that this connection has used may come to name another value.
+    cache_bytes: int | None  # The room for copies of values, or None if they are read where they lie.
 
     def create(self) -> None:
         """Make ready to keep values, for a database that names none."""
@@ -121,6 +133,10 @@ class ValueStore(Protocol):
 
     def pin(self) -> Pin:
         """Addresses for the values of a snapshot that was taken before this call."""
+
+    def pin_all(self, sizes: Mapping[int, int]) -> Pin:
+        """A pin that has found the values with these keys and sizes. Others make way for them."""
+        return self.pin()
 
     def prepare_write(self) -> int:
         """Recover, free what can be freed, and return the key that the next value must get."""

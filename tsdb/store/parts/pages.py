@@ -30,6 +30,7 @@ _ID_AND_LENGTH = struct.Struct("<2q")  # How a record starts.
 _MASK_BYTES = PAGE_ROWS // 8
 _KNOWN_PAGES = 1 << 16
 _BYTES_AT_ONCE = 16 << 20
+_OVERREACH = 64  # A kernel may load a whole vector for a record's last value.
 # What bulk reads need to know of a page. `open_records` takes the first four.
 _FACT_NAMES = (
     "address",
@@ -114,17 +115,17 @@ def _form(
 class Pages:
     def __init__(self, listing: Listing) -> None:
         self._listing, self._db = listing, listing.db
-        self._settings, self._values = (settings := listing.settings), listing.store.values
+        self._settings, self._store = (settings := listing.settings), listing.store
         self._kind = settings.channels, settings.itemsize, settings.mode
         self.table = listing.readable("pages")
         self._known: dict[int, StoredPage] = {}
-        self._epoch = self._values.epoch
+        self._epoch = self._store.values.epoch
         self._facts: dict[int, bytes] = {}  # Good only for the pin that they were found with.
         self._facts_state: object = None
 
     def __getitem__(self, key: int) -> StoredPage:
-        if self._epoch != self._values.epoch or len(self._known) >= _KNOWN_PAGES:
-            self._known, self._epoch = {}, self._values.epoch
+        if self._epoch != self._store.values.epoch or len(self._known) >= _KNOWN_PAGES:
+            self._known, self._epoch = {}, self._store.values.epoch
         if (page := self._known.get(key)) is None:
             entry = self._db.execute(f"SELECT {ENTRY} FROM {self.table} WHERE key = ?", (key,)).get
             if entry is None:
@@ -198,7 +199,7 @@ class Pages:
             record = ctypes.string_at(page.address(pin, 1 + number) + position * plan.stride, plan.stride)
         else:
             offset = plan.records_at + slot * plan.stride
-            record = ctypes.string_at(pin.find(key, sizes[0]) + offset, plan.stride)
+            record = pin.parts(key, sizes[0], [offset], plan.stride)
             found = format.part_checksum(xxh3_64_intdigest(record[:-CHECKSUM_BYTES]), plan.salt, key, offset)
             if record[-CHECKSUM_BYTES:] != _CHECKSUM.pack(found % 2**64):
                 raise pin.failure(key)
@@ -216,15 +217,19 @@ class Pages:
         pin.read_ahead(records, facts["stride"][which])
 
     def sources(self, pin: Pin, places: Ids) -> Sources:
-        """The verified series at many places, where they lie."""
+        """The verified series at many places. Their owner is the pin, unless some had to be copied."""
         from tsdb.kernels.pages.records import open_records
 
         records, facts, which = self._locate(pin, places)
+        owner: object = pin
+        if not (facts["address"] | facts["per_value"]).all():
+            facts, which = facts[which], np.arange(len(which))
+            owner = pin, self._copy_uncached(pin, records, facts)
         ids, lengths, table = np.empty_like(records), np.empty_like(records), facts[:, None].view(np.int64)
         at_once = max(_BYTES_AT_ONCE // int(facts["stride"].max()), 1)
         for part in (slice(start, start + at_once) for start in range(0, len(places), at_once)):
             if part.start:
-                self._listing.store.runner.poll()
+                self._store.runner.poll()
             if pin.is_cold():
                 pin.read_ahead(records[part], facts["stride"][which[part]])
             sound = open_records(records[part], table, which[part], ids[part], lengths[part])
@@ -233,7 +238,20 @@ class Pages:
         if ((lengths < facts["span"][which]) | (lengths > facts["length"][which])).any():
             raise self._listing.damaged("a page holds a series of the wrong length")
         values = records + format.values_at(self._settings.channels)
-        return Sources(ids, lengths, values, pin, facts["narrow"][which])
+        return Sources(ids, lengths, values, owner, facts["narrow"][which])
+
+    def _copy_uncached(self, pin: Pin, records: Ids, facts: Any) -> list[bytes]:
+        """Point the records of pages with no address, and each one's facts, at copies. Returns those."""
+        uncached, copies = np.flatnonzero(facts["address"] == 0), []
+        uncached = uncached[np.argsort(facts["key"][uncached], kind="stable")]
+        keys, firsts = np.unique(facts["key"][uncached], return_index=True)
+        for key, some in zip(keys.tolist(), np.split(uncached, firsts[1:])):
+            self._store.runner.poll()
+            (_, plan, (size,), _), offsets = self[key].form, records[some]
+            copies.append(pin.parts(key, size, offsets.tolist(), plan.stride) + bytes(_OVERREACH))
+            records[some] = np.frombuffer(copies[-1], np.uint8).ctypes.data + plan.stride * np.arange(len(some))
+            facts["address"][some] = records[some] - offsets  # A checksum depends on the place in the page.
+        return copies
 
     def listed_sources(self, pin: Pin, ids: Ids, places: Ids, lengths: Ids) -> Sources:
         """Like `sources`, for rows as the rows table lists them."""
@@ -259,13 +277,14 @@ class Pages:
         return starts + slots * facts["stride"][which], facts, which
 
     def _facts_of(self, pin: Pin, keys: list[int]) -> Any:
-        state = weakref.ref(pin), pin.generation, self._values.epoch
+        state = weakref.ref(pin), pin.generation, self._store.values.epoch
         if state != self._facts_state or len(self._facts) >= _KNOWN_PAGES:
             self._facts, self._facts_state = {}, state
         for key in sorted(set(keys).difference(self._facts)):
-            layout, plan, *_ = (page := self[key]).form
+            layout, plan, sizes, _ = (page := self[key]).form
+            in_place = not plan.per_value and pin.has_room_for(key, sizes[0])
             self._facts[key] = _FACTS_PACKER.pack(
-                0 if plan.per_value else page.address(pin), key, plan.salt, plan.stride,
+                page.address(pin) if in_place else 0, key, plan.salt, plan.stride,
                 plan.rows, plan.per_value, plan.records_at, plan.narrow, layout.span, layout.length,
             )  # fmt: skip
         return np.frombuffer(b"".join(map(self._facts.__getitem__, keys)), _FACTS)

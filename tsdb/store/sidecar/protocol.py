@@ -2,8 +2,6 @@
 
 import os
 import secrets
-import shutil
-import tempfile
 import weakref
 from bisect import bisect_left
 from collections.abc import Callable, Iterable, Iterator
@@ -39,33 +37,32 @@ class _Claim(NamedTuple):
 
 class SidecarValues(ValueStore):
     file_endings: tuple[str, ...] = (SUFFIX,)
+    cache_bytes = None
 
     def __init__(self, db: apsw.Connection, path: str, transaction: Callable[[], Transaction]) -> None:
         self._db, self._path, self._transaction = db, path, transaction
         self._sidecar: Sidecar | None = None
-        self._cleanups: list[Any] = []
+        self._release: Callable[[], object] = bool
         # The state in which the two files were last found to go together.
         self._checked_key = self._checked_opening = self._checked_commit = 0
         self.epoch = 0
 
     def close(self) -> None:
         self._sidecar, self._checked_key, self._checked_opening = None, 0, 0
-        while self._cleanups:
-            self._cleanups.pop()()
+        self._release()
 
     # Finding the right file
 
     @property
     def sidecar(self) -> Sidecar:
         if self._sidecar is None:
-            if self._path:
-                path = os.path.realpath(self._path + SUFFIX)
-            else:
-                folder = tempfile.mkdtemp(prefix="tsdb-")
-                self._cleanups.append(weakref.finalize(self, _remove_folder, folder, os.getpid()))
-                path = os.path.join(folder, "memory" + SUFFIX)
-            sidecar = open_sidecar(path)
-            self._cleanups.append(release := weakref.finalize(self, sidecar.release))
+            if not self._path:
+                raise DatabaseError(
+                    "this database was copied into memory without its sidecar; "
+                    "copy one that was made with single_file=True"
+                )
+            sidecar = open_sidecar(os.path.realpath(self._path + SUFFIX))
+            self._release = release = weakref.finalize(self, sidecar.release)
             release.atexit, self._sidecar = False, sidecar
         return self._sidecar
 
@@ -253,8 +250,3 @@ class SidecarValues(ValueStore):
 
     def _name_to_keep(self) -> str:
         return f"{self.sidecar.path}-{secrets.token_hex(4)}.kept"
-
-
-def _remove_folder(folder: str, owner: int) -> None:
-    if os.getpid() == owner:
-        shutil.rmtree(folder, ignore_errors=True)

@@ -4,7 +4,7 @@ import heapq
 import os
 import secrets
 from collections.abc import Callable, Container, Iterator
-from contextlib import closing
+from contextlib import closing, suppress
 from typing import Any
 
 import apsw
@@ -13,7 +13,7 @@ from tsdb.errors import OperationalError
 from tsdb.store import filesystem
 from tsdb.store.catalog import Catalog
 from tsdb.store.collection import Collection
-from tsdb.store.store import Store
+from tsdb.store.store import Store, require_single_file
 from tsdb.store.upkeep.scrub import scrub
 from tsdb.store.writing import runs
 
@@ -24,13 +24,19 @@ _PAGES_AT_ONCE = 2048
 _VALUES_PER_REPORT = 256
 
 
-def backup(catalog: Catalog, path: str, forget: Forget) -> None:
-    """Copy one snapshot to new files. The database gets its name last, so that one with a name is whole."""
+def backup(catalog: Catalog, path: str, forget: Forget, single_file: bool | None = None) -> None:
+    """Copy one snapshot to new files, by default of the same kind.
+
+    The database gets its name last, so that one with a name is whole.
+    """
     store = catalog.store
     if store.db.txn_state("main") == apsw.SQLITE_TXN_WRITE:
         raise OperationalError("cannot back up uncommitted changes; commit or roll back first")
     path = os.path.realpath(path)
-    endings = "", *store.values.file_endings, "-wal", "-journal"
+    was_single_file = store.is_single_file()
+    single_file = was_single_file if single_file is None else single_file
+    own_endings = store.file_endings(single_file)
+    endings = "", *own_endings, "-wal", "-journal"
     for taken in filter(os.path.exists, (path + ending for ending in endings)):
         if os.path.isdir(taken) or os.path.getsize(taken):
             raise OperationalError(f"{taken} exists, and a backup overwrites nothing; choose a new name")
@@ -43,11 +49,15 @@ def backup(catalog: Catalog, path: str, forget: Forget) -> None:
                 _copy_tables(store, target)
                 if store.exists():
                     with closing(Catalog(Store(target, store.runner))) as copy:
-                        _copy_values(catalog, copy)
+                        _copy_values(catalog, copy, single_file)
+                elif single_file:
+                    require_single_file(target)
                 _forget_deleted_rows(target, forget)
+            if was_single_file and not single_file:
+                _drop_free_pages(draft)
             scrub(draft, store.runner)
             filesystem.sync_file(draft)
-            for ending in *store.values.file_endings, "":
+            for ending in *own_endings, "":
                 if os.path.exists(draft + ending):
                     os.replace(draft + ending, path + ending)
                     filesystem.sync_folder(path)
@@ -67,11 +77,18 @@ def _copy_tables(store: Store, target: apsw.Connection) -> None:
             store.runner.report("backup", copy.page_count - copy.remaining, copy.page_count)
 
 
-def _copy_values(catalog: Catalog, copy: Catalog) -> None:
-    """A run that has lost rows still holds them, so it is packed anew. The others are copied as they are."""
+def _copy_values(catalog: Catalog, copy: Catalog, single_file: bool) -> None:
+    """A run that has lost rows still holds them, so it is packed anew. The others are copied as they are.
+
+    Format 1 had no single file, so there its tables and pages become format 2's.
+    """
     worn = [
-        (each, run) for each in catalog.collections() for run in runs.list_runs(each) if run.live < run.rows
+        (each, run)
+        for each in catalog.collections()
+        for run in runs.list_runs(each)
+        if run.live < run.rows or (single_file and run.is_format_1)
     ]
+    copy.store.become(single_file)
     skipped = {key for _, run in worn for key in range(run.first, run.stop)}
     copy.store.values.fill(_live_values(catalog, "backup", skipped))
     copies = {each.key: each for each in copy.collections()}
@@ -81,7 +98,7 @@ def _copy_values(catalog: Catalog, copy: Catalog) -> None:
             runs.merge(copies[original.key], [run], original)
         copy.store.prepare_commit()  # The copy has no virtual table to do this, or what follows the commit.
 
-    if worn:
+    if worn or single_file:
         copy.store.atomically(lambda: None, repack)
         copy.store.committed()
     for collection in copies.values():
@@ -100,6 +117,19 @@ def _live_values(catalog: Catalog, task: str, skipped: Container[int] = ()) -> I
             yield key, pin.read(key, size, expected)
         if done % _VALUES_PER_REPORT == 0 or done == total:
             store.runner.report(task, done, total)
+
+
+def _drop_free_pages(path: str) -> None:
+    """VACUUM INTO renumbers no row. If an index names a function of the application's, the pages stay."""
+    compact = f"{path}-compact"
+    try:
+        filesystem.touch(compact, filesystem.access_of(path))
+        with suppress(apsw.SQLError):
+            with closing(apsw.Connection(path)) as db:
+                db.execute("PRAGMA synchronous = OFF; VACUUM INTO ?", (compact,))
+            os.replace(compact, path)
+    finally:
+        filesystem.remove(compact)
 
 
 def _forget_deleted_rows(db: apsw.Connection, forget: Forget) -> None:

@@ -1,0 +1,1 @@
+"""The `ValueStore` of a database that is one file. It knows nothing of series."""
