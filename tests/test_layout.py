@@ -34,7 +34,7 @@ ORDERS = {
         "knn windows",
         "profile",
     ],
-    "tsdb.store": ["values", "sidecar", "store", "parts", "collection", "catalog writing", "upkeep"],
+    "tsdb.store": ["values", "sidecar single_file", "store", "parts", "collection", "catalog writing", "upkeep"],
     "tsdb.search": ["nearest", "profile"],
     "tsdb.mining": ["sink", "outliers"],
     "tsdb.readings": ["points rates zones", "grid", "entries", "sensor", "repeats trim", "regrid", "adding"],
@@ -112,10 +112,11 @@ def test_mining_knows_no_store_so_that_spark_can_run_it(graphs):
     assert "store" not in graphs["tsdb"]["mining"]
 
 
-def test_the_sidecar_knows_no_series_and_the_store_names_it_in_one_place(graphs):
+@pytest.mark.parametrize("kind", ["sidecar", "single_file"])
+def test_a_value_store_knows_no_series_and_is_named_in_one_place(graphs, kind):
     store = graphs["tsdb.store"]
-    assert store["sidecar"] == {"values", "transaction", "versions", "filesystem"}
-    assert [part for part in store if "sidecar" in store[part]] == ["store"]
+    assert store[kind] <= {"values", "transaction", "versions", "filesystem"}
+    assert [part for part in store if kind in store[part]] == ["store"]
 
 
 def test_only_the_driver_touches_a_connections_guard():

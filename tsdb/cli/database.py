@@ -19,12 +19,14 @@ from tsdb.store.sidecar.file import SUFFIX
 
 
 @contextmanager
-def opened(path: str, readonly: bool = False, create: bool = False) -> Iterator[tsdb.Connection]:
+def opened(
+    path: str, readonly: bool = False, create: bool = False, **options: Any
+) -> Iterator[tsdb.Connection]:
     if (readonly or not create) and path != ":memory:":
         Path(path).stat()
     files = [] if path == ":memory:" else [Path(path + end) for end in (SUFFIX, "")]
     new = [file for file in files if not os.path.lexists(file)]
-    with closing(tsdb.connect(path, readonly=readonly, autocommit=True)) as con:
+    with closing(tsdb.connect(path, readonly=readonly, autocommit=True, **options)) as con:
         con.on_progress(bar)
         # Python sees Ctrl-C only while it runs, so SQLite must call it now and then.
         in_session(con, lambda session: session.db.set_progress_handler(lambda: False, 100_000))
@@ -46,9 +48,8 @@ def _remove_if_unused(con: tsdb.Connection, files: list[Path]) -> None:
     with suppress(Error, OSError):
         con.rollback()
         con.executescript("PRAGMA busy_timeout = 0; PRAGMA journal_mode = DELETE; BEGIN EXCLUSIVE")
-        state = (
-            f"SELECT journal_mode, (SELECT count(*) FROM sqlite_schema) FROM {BUILT_IN}.pragma_journal_mode"
-        )
+        tables = "SELECT count(*) FROM sqlite_schema WHERE name NOT GLOB 'tsdb_*' AND name NOT GLOB 'sqlite_*'"
+        state = f"SELECT journal_mode, ({tables}) FROM {BUILT_IN}.pragma_journal_mode"
         if con.execute(state).fetchall() == [("delete", 0)]:
             for file in files:
                 file.unlink(missing_ok=True)

@@ -1,6 +1,7 @@
 """The commands, their flags and their help."""
 
 import argparse
+import functools
 from typing import Any, NoReturn
 
 from tsdb import __version__
@@ -126,14 +127,34 @@ def build_parser() -> argparse.ArgumentParser:
     command("info", "upkeep", "describe the collections and models", "DB", "ecg.db")
     command("check", "upkeep", "look for damage, and exit with 1 if there is any", "DB", "ecg.db")
     command("optimize", "upkeep", "repack and shrink a database that nothing else has open", "DB", "ecg.db")
-    backup = command("backup", "upkeep", "copy a database, even one in use", "DB TO", "ecg.db copy.db")
-    backup.add_argument("to", metavar="TO", help="the file to create")
+    _backup_flags(
+        command(
+            "backup",
+            "upkeep",
+            "copy a database, even one in use",
+            "DB TO [flags]",
+            "ecg.db copy.db",
+            "ecg.db shipped.db --single-file",
+        )
+    )
     return parser
+
+
+def _backup_flags(backup: argparse.ArgumentParser) -> None:
+    backup.add_argument("to", metavar="TO", help="the file to create")
+    kind = functools.partial(backup.add_mutually_exclusive_group().add_argument, dest="single_file")
+    kind("--single-file", action="store_const", const=True, help="make the copy one file")
+    kind("--sidecar", action="store_const", const=False, help="keep the copy's series in a second file")
+
+
+def _single_file_flag(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--single-file", action="store_true", help="a new database never has a sidecar")
 
 
 def _load_flags(load: argparse.ArgumentParser) -> None:
     load.add_argument("collection", metavar="COLLECTION", help="created if it does not exist")
     load.add_argument("files", metavar="FILE", nargs="+", help="text may be gzipped; - is standard input")
+    _single_file_flag(load)
     add_load_flags(load)
 
 
@@ -142,6 +163,8 @@ def _sql_flags(sql: argparse.ArgumentParser) -> None:
     sql.add_argument("-f", "--file", metavar="SCRIPT", help="run the statements in a file")
     sql.add_argument("--format", choices=FORMATS, default="table", help="of the results (default: table)")
     sql.add_argument("--readonly", action="store_true", help="refuse changes")
+    sql.add_argument("--immutable", action="store_true", help="read with no lock, and make no file")
+    _single_file_flag(sql)
     _parameter_flag(sql)
 
 

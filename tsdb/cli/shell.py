@@ -26,7 +26,8 @@ def sql(arguments: Namespace) -> None:
         raise ProgrammingError("give SQL or --file, not both")
     with ExitStack() as stack:
         script = stack.enter_context(open(arguments.file, encoding="utf-8-sig")) if arguments.file else None
-        con = stack.enter_context(opened(arguments.database, arguments.readonly, create=True))
+        options = {"single_file": arguments.single_file, "immutable": arguments.immutable}
+        con = stack.enter_context(opened(arguments.database, arguments.readonly, create=True, **options))
         shell = Shell(con, arguments.format, script)
         shell.bindings.update(parameters(arguments.param))
         if arguments.sql is None and shell.interactive:

@@ -16,7 +16,7 @@ def load(arguments: Namespace) -> None:
 
     for name in set(arguments.files) - {"-"}:
         Path(name).stat()
-    with opened(arguments.database, create=True) as con:
+    with opened(arguments.database, create=True, single_file=arguments.single_file) as con:
         files = load(con, arguments.collection, arguments.files, *options_of(arguments))
     for file in files:
         print(shown(file.summary(arguments.collection)))

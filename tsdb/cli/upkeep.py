@@ -46,7 +46,7 @@ def optimize(arguments: Namespace) -> None:
 
 def backup(arguments: Namespace) -> None:
     with opened(arguments.database, readonly=True) as con:
-        con.backup(arguments.to)
+        con.backup(arguments.to, arguments.single_file)
     print(f"{arguments.to}: {_size(arguments.to)} copied")
 
 

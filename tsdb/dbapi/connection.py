@@ -39,13 +39,20 @@ def connect(
     autocommit: bool = False,
     timeout: float = 5.0,
     threads: int | None = None,
+    single_file: bool = False,
+    immutable: bool = False,
 ) -> "Connection":
     """Open the database at `path`, or ":memory:", creating it unless `readonly`.
 
     INSERT, UPDATE, DELETE and REPLACE open a transaction unless `autocommit`. `timeout` is the
     seconds to wait for another writer, and `threads` the most that one search may use.
+    A new `single_file` database never has a sidecar. An `immutable` one, which nobody may be changing,
+    is read with no lock and no file beside it.
     """
-    return Connection(path, readonly=readonly, autocommit=autocommit, timeout=timeout, threads=threads)
+    return Connection(
+        path, readonly=readonly, autocommit=autocommit, timeout=timeout, threads=threads,
+        single_file=single_file, immutable=immutable,
+    )  # fmt: skip
 
 
 def warm_up() -> None:
@@ -76,9 +83,11 @@ class Connection:
         autocommit: bool = False,
         timeout: float = 5.0,
         threads: int | None = None,
+        single_file: bool = False,
+        immutable: bool = False,
     ) -> None:
         self.row_factory: RowFactory | None = None
-        self._guard = Guard(os.fsdecode(path), readonly, timeout, threads)
+        self._guard = Guard(os.fsdecode(path), readonly, timeout, threads, single_file, immutable)
         self._guard.isolation_level = None if autocommit else ""
 
     # Statements
@@ -231,9 +240,10 @@ class Connection:
         """The rows' ids in order, and the DTW distance of every pair, as scipy's `linkage` takes them."""
         return self._guard.call(methods.distances, self._guard.session, collection, among, band)
 
-    def backup(self, path: FilePath) -> None:
-        """Copy the database, as of one moment, to `path`."""
-        self._guard.call(backup.backup, self._guard.session.catalog, os.fsdecode(path), self._forget)
+    def backup(self, path: FilePath, single_file: bool | None = None) -> None:
+        """Copy the database, as of one moment, to `path`. By default the copy is of the same kind."""
+        catalog = self._guard.session.catalog
+        self._guard.call(backup.backup, catalog, os.fsdecode(path), self._forget, single_file)
 
     def optimize(self) -> None:
         """Repack every collection and shrink the files. It needs sole access."""

@@ -38,6 +38,7 @@ class Guard:
             forks.close_inherited(path)
             self.db, self._check_unchanged = open_database(path, readonly, real(timeout, "timeout"), immutable)
             try:
+                self._leaves_log = self._check_unchanged is None and self.db.readonly("main")
                 if single_file:
                     require_single_file(self.db)
                 self.session = open_session(self.db, threads)
@@ -112,9 +113,8 @@ class Guard:
             if not self.closed:
                 self.closed = True
                 try:
-                    leaves_log = self._check_unchanged is None and self.db.readonly("main")
                     self.db.close(True)
-                    if leaves_log:
+                    if self._leaves_log:
                         fold_log(self.session.store.path)
                 finally:
                     self.session.close()

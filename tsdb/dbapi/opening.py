@@ -8,7 +8,7 @@ from pathlib import Path
 
 import apsw
 
-from tsdb.errors import OperationalError
+from tsdb.errors import OperationalError, ProgrammingError
 from tsdb.store import filesystem, locks
 
 _RETRY_SECONDS = 0.005
@@ -20,6 +20,8 @@ def open_database(
     """The connection and, if it can take no locks, a check that nobody has written to its file since."""
     if path != ":memory:":
         locks.install()
+    elif immutable:
+        raise ProgrammingError('":memory:" cannot be immutable')
     if immutable or _is_shipped(path, readonly):
         return _open_immutable(Path(path).resolve(), timeout)
     flags = apsw.SQLITE_OPEN_READONLY if readonly else apsw.SQLITE_OPEN_READWRITE | apsw.SQLITE_OPEN_CREATE
@@ -45,8 +47,8 @@ def _open_immutable(file: Path, timeout: float) -> tuple[apsw.Connection, Callab
     """Told that nothing will change, SQLite takes no lock and makes no file. It also ignores the log."""
     if not (opened := _version(file)):
         raise OperationalError(
-            f"{file} is in use or was not closed, so it cannot be opened as immutable: {file.name}-wal is not "
-            "empty. Open it for writing and close it, or make a backup"
+            f"{file} is in use or was not closed, so it cannot be opened as immutable; "
+            "open it for writing and close it, or make a backup"
             if file.exists()
             else f"{file}: unable to open database file"
         )
@@ -72,7 +74,10 @@ def fold_log(path: str) -> None:
 
 
 def _version(file: Path) -> tuple[int, ...] | None:
-    """What any write to a database changes. None if it is gone, or has commits in its log."""
+    """What any write to a database changes. None if it is gone, or needs its log or its journal."""
+    with suppress(FileNotFoundError), open(f"{file}-journal", "rb") as journal:
+        if any(journal.read(1)):  # One that has been finished with is empty, or begins with zeros.
+            return None
     with suppress(FileNotFoundError):
         if os.path.getsize(f"{file}-wal"):
             return None

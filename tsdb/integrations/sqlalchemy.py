@@ -14,7 +14,13 @@ import tsdb
 from tsdb.series import as_series, squeezed
 from tsdb.sqltext import quote_text
 
-_URL_OPTIONS: dict[str, Callable[[Any], Any]] = {"readonly": util.asbool, "timeout": float, "threads": int}
+_URL_OPTIONS: dict[str, Callable[[Any], Any]] = {
+    "readonly": util.asbool,
+    "timeout": float,
+    "threads": int,
+    "single_file": util.asbool,
+    "immutable": util.asbool,
+}
 
 
 class Series(UserDefinedType[Any]):
