@@ -1,6 +1,6 @@
 """Edits every column of every `tsdb_*` table in many ways, and then uses the database.
 
-    python -m tools.edits [--share 1.0] [--seed 0] [--only TEXT] [--old-models]
+    python -m tools.edits [--share 1.0] [--seed 0] [--only TEXT] [--old-models] [--single-file]
 
 Each use must give its old answer or a `DatabaseError`, or else `tsdb_check` must report the edit.
 With --old-models, models have no checksums, as in format 1, so that only crashes count.
@@ -57,9 +57,9 @@ _CHANGES = {
 }
 
 
-def build(path: Path) -> None:
+def build(path: Path, single_file: bool = False) -> None:
     """Pages, deleted rows, dead keys, the buffer, a recording and each kind of model."""
-    with closing(tsdb.connect(path, autocommit=True)) as con:
+    with closing(tsdb.connect(path, autocommit=True, single_file=single_file)) as con:
         con.execute("CREATE VIRTUAL TABLE t USING tsdb(band=3)")
         con.insert("t", _ROWS)
         con.execute("CREATE VIRTUAL TABLE shapes USING tsdb(normalize=zscore)")
@@ -227,12 +227,13 @@ def main() -> None:
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--only", default="", help="text that an edit must contain")
     parser.add_argument("--old-models", action="store_true")
+    parser.add_argument("--single-file", action="store_true")
     arguments = parser.parse_args()
     if arguments.old_models:
         models._has_checksums = lambda db: False
     rng, tried, failed = np.random.default_rng(arguments.seed), 0, 0
     with tempfile.TemporaryDirectory() as folder:
-        build(Path(folder, "x.db"))
+        build(Path(folder, "x.db"), arguments.single_file)
         for edit, fault in faults(
             Path(folder), lambda edit: arguments.only in edit and rng.random() < arguments.share
         ):

@@ -1,6 +1,6 @@
 """Kills a writer at random instants, and checks that exactly its last commit is left.
 
-    python -m tools.kills [--kills 1000] [--seed 0] [--jobs N]
+    python -m tools.kills [--kills 1000] [--seed 0] [--jobs N] [--single-file]
 
 Writers are forks, so a kill costs no start-up. Every other stretch of kills has a bystander, which keeps the
 files' shared memory and locks alive and is then killed too; in the others, writers also optimize.
@@ -54,10 +54,10 @@ def stand_by(path: Path, ready: Event) -> None:
     signal.pause()
 
 
-def run(path: Path, kills: int, seed: int) -> collections.Counter[str]:
+def run(path: Path, kills: int, seed: int, single_file: bool = False) -> collections.Counter[str]:
     rng, tally = np.random.default_rng(seed), collections.Counter[str]()
     shared = np.frombuffer(mmap.mmap(-1, 16), np.int64)
-    workload.warm_up(path)
+    workload.warm_up(path, single_file)
     shared[1] = commits = 1
     bystander, paces = None, [0.05]
     for number in range(kills):
@@ -103,6 +103,7 @@ def main() -> None:
     parser.add_argument("--kills", type=int, default=1000)
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--jobs", type=int, default=os.cpu_count())
+    parser.add_argument("--single-file", action="store_true")
     arguments = parser.parse_args()
     jobs = range(arguments.jobs)
     with tempfile.TemporaryDirectory() as folder:
@@ -115,7 +116,8 @@ def main() -> None:
             paths = [Path(folder, f"{job}.db") for job in jobs]
             shares = [len(range(job, arguments.kills, len(jobs))) for job in jobs]
             seeds = [arguments.seed * len(jobs) + job for job in jobs]
-            tally = sum(pool.map(run, paths, shares, seeds), collections.Counter[str]())
+            kinds = [arguments.single_file] * len(jobs)
+            tally = sum(pool.map(run, paths, shares, seeds, kinds), collections.Counter[str]())
         size = sum(file.stat().st_size for file in Path(folder).iterdir())
     print(f"survived {arguments.kills} kills; the files take {size / 1e6:.1f} MB")
     for name, count in sorted(tally.items()):

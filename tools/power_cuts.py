@@ -1,6 +1,6 @@
 """Cuts the power, in simulation, at a workload's syncs, and checks what each cut leaves.
 
-    python -m tools.power_cuts [--cuts 2000] [--seed 0]
+    python -m tools.power_cuts [--cuts 2000] [--seed 0] [--single-file]
 
 The workloads take turns through every setting of SQLite's that is safe in a power cut. What has not been
 synced is lost, kept or torn by sector, and changes to the folder stop at any point since its own last sync.
@@ -154,7 +154,7 @@ def check(folder: Path, commits: range, rng: np.random.Generator) -> None:
     """It has had one of these numbers of commits, where -1 is before its tables, and it takes another."""
     with closing(tsdb.connect(folder / "x.db", threads=1)) as con:
         con.execute("PRAGMA synchronous = OFF")
-        if con.execute("SELECT 1 FROM sqlite_schema").fetchall():
+        if con.execute("SELECT 1 FROM sqlite_schema WHERE name IN ('t', 'progress')").fetchall():
             assert (found := workload.verify(con)) in commits, f"{found} commits are there, not {commits}"
         else:
             assert -1 in commits, "it is empty"
@@ -165,7 +165,9 @@ def check(folder: Path, commits: range, rng: np.random.Generator) -> None:
             workload.verify(con)
 
 
-def run(folder: Path, seed: int, pragmas: Pragmas, steps: Sequence[str], share: float) -> int:
+def run(
+    folder: Path, seed: int, pragmas: Pragmas, steps: Sequence[str], share: float, single_file: bool = False
+) -> int:
     """Check cuts at a share of the syncs, and return how many. A step is named by a change or a method."""
     rng, live, cuts, acknowledged = np.random.default_rng(seed), folder / "live", [], -1
     live.mkdir()
@@ -177,7 +179,7 @@ def run(folder: Path, seed: int, pragmas: Pragmas, steps: Sequence[str], share: 
         cuts.append((cut, range(acknowledged if pragmas.keep_every_commit else -1, acknowledged + 2)))
 
     def connect() -> tsdb.Connection:
-        con = tsdb.connect(live / "x.db", threads=1)
+        con = tsdb.connect(live / "x.db", threads=1, single_file=single_file)
         for name, value in pragmas._asdict().items():
             con.execute(f"PRAGMA {name} = {value}").fetchall()
         return con
@@ -210,18 +212,17 @@ def main() -> None:
     )
     parser.add_argument("--cuts", type=int, default=2000)
     parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--single-file", action="store_true")
     arguments, cuts = parser.parse_args(), 0
     for seed in itertools.count(arguments.seed):
         if cuts >= arguments.cuts:
             break
         # An empty name stands for random changes.
         steps = np.random.default_rng(seed).permutation([""] * 9 + ["drop", "close", "optimize", "backup"])
+        pragmas = SETTINGS[seed % len(SETTINGS)]
         with tempfile.TemporaryDirectory() as folder:
-            cuts += (
-                count := run(
-                    Path(folder), seed, pragmas := SETTINGS[seed % len(SETTINGS)], steps.tolist(), 0.3
-                )
-            )
+            count = run(Path(folder), seed, pragmas, steps.tolist(), 0.3, arguments.single_file)
+        cuts += count
         print(f"seed {seed}, {' '.join(pragmas)}: {count} cuts", flush=True)
     print(f"survived {cuts} power cuts")
 

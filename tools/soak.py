@@ -53,9 +53,9 @@ def take_part(path: Path, commits: int, seed: int) -> int:
         return reader.result()
 
 
-def run(path: Path, commits: int, processes: int, start: str) -> int:
+def run(path: Path, commits: int, processes: int, start: str, single_file: bool = False) -> int:
     """Returns how many snapshots were checked."""
-    workload.warm_up(path)
+    workload.warm_up(path, single_file)
     share = commits // processes
     with ProcessPoolExecutor(processes, multiprocessing.get_context(start)) as pool:
         checked = sum(pool.map(take_part, [path] * processes, [share] * processes, range(processes)))
@@ -71,9 +71,11 @@ def main() -> None:
     parser.add_argument("--commits", type=int, default=1000)
     parser.add_argument("--processes", type=int, default=3)
     parser.add_argument("--start", choices=multiprocessing.get_all_start_methods(), default="spawn")
+    parser.add_argument("--single-file", action="store_true")
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
-        checked = run(Path(folder, "soak.db"), arguments.commits, arguments.processes, arguments.start)
+        path = Path(folder, "soak.db")
+        checked = run(path, arguments.commits, arguments.processes, arguments.start, arguments.single_file)
         size = sum(file.stat().st_size for file in Path(folder).iterdir())
     print(f"{checked} snapshots were right; the files take {size / 1e6:.1f} MB")
 

@@ -112,9 +112,9 @@ def verify(con: tsdb.Connection) -> int:
         con.rollback()
 
 
-def warm_up(path: Path) -> None:
+def warm_up(path: Path, single_file: bool = False) -> None:
     """Create the database, and load every kernel so that forks need not."""
-    with closing(tsdb.connect(path)) as con:
+    with closing(tsdb.connect(path, single_file=single_file)) as con:
         create(con)
         commit(con, np.random.default_rng(0), load, load, append, append, delete)
         verify(con)

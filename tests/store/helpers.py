@@ -10,11 +10,12 @@ import numpy as np
 import tsdb
 from tsdb.store.parts import recordings
 from tsdb.store.sidecar import environment, file
+from tsdb.store.single_file import pieces, protocol
 from tsdb.store.writing import runs, writer
 
 
 def shrink_thresholds(assign):
-    """Make a few rows enough to flush, merge, chunk, commit LMDB in parts and outgrow its map."""
+    """Make a few rows enough to flush, merge, chunk, commit LMDB in parts, and outgrow a map or a cache."""
     assign(writer, "BUFFER_BYTES", 2048)
     assign(writer, "_MOST_REWRITTEN_VALUES", 40)
     assign(recordings, "CHUNK_BYTES", 256)
@@ -23,6 +24,8 @@ def shrink_thresholds(assign):
     assign(file, "_COMMIT_BYTES", 32 << 10)
     assign(environment, "_MAP_STEP", 64 << 10)
     assign(environment, "_TREE_BYTES", 64 << 10)
+    assign(pieces, "PIECE_BYTES", 1000)
+    assign(protocol, "CACHE_BYTES", 24 << 10)
 
 
 def walks(count, length=32, seed=0):
@@ -33,8 +36,12 @@ def sidecar_of(path):
     return Path(f"{path}-lmdb")
 
 
-def build(path, rows, definition=""):
-    with closing(tsdb.connect(path)) as con, con:
+def files_of(path):
+    return [file for file in (path, sidecar_of(path)) if file.exists()]
+
+
+def build(path, rows, definition="", single_file=False):
+    with closing(tsdb.connect(path, single_file=single_file)) as con, con:
         con.execute(f"CREATE VIRTUAL TABLE t USING tsdb({definition})")
         con.insert("t", rows)
 

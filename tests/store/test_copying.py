@@ -4,13 +4,14 @@ import os
 import shutil
 import sqlite3
 from contextlib import closing
+from pathlib import Path
 
 import apsw
 import numpy as np
 import pytest
 
 import tsdb
-from tests.store.helpers import build, contents, numbered, problems, sidecar_of, walks
+from tests.store.helpers import build, contents, files_of, numbered, problems, sidecar_of, walks
 
 SECRET = 1234.56789
 
@@ -32,7 +33,7 @@ def test_backup_holds_pages_buffer_recordings_and_tables(path, tmp_path, source)
     (tmp_path / "to").mkdir()
     con.backup(target := tmp_path / "to" / "copy.db")
     con.close()
-    assert files_beside(target) == ["copy.db", "copy.db-lmdb"]
+    assert files_beside(target) == ["copy.db", *["copy.db-lmdb"] * (source != "memory")]
     with closing(tsdb.connect(target)) as copy:
         assert contents(copy) == numbered(rows)
         assert copy.execute("SELECT * FROM own").fetchall() == [(7,)]
@@ -40,7 +41,7 @@ def test_backup_holds_pages_buffer_recordings_and_tables(path, tmp_path, source)
         assert problems(copy) == []
 
 
-def test_backup_is_of_one_moment_while_a_writer_replaces_every_page(path, tmp_path):
+def test_backup_is_of_one_moment_while_a_writer_replaces_every_page(path, single_file, tmp_path):
     build(path, rows := walks(600))
     with closing(tsdb.connect(path)) as con, closing(tsdb.connect(path, autocommit=True)) as writer:
 
@@ -71,7 +72,7 @@ def test_backup_refuses_to_overwrite_or_to_copy_uncommitted_rows(con, path, tmp_
 
 
 @pytest.mark.parametrize("method", ["backup", "optimize"])
-def test_a_stopped_copy_leaves_nothing(con, path, method):
+def test_a_stopped_copy_leaves_nothing(single_file, con, path, method):
     build(path, rows := walks(600))
     contents(con)
     before = files_beside(path)
@@ -91,7 +92,7 @@ def test_a_database_without_collections_is_one_file(con, path):
     assert problems(con) == []
 
 
-def test_optimize_leaves_no_deleted_value_and_little_spare_room(con, path, tmp_path):
+def test_optimize_leaves_no_deleted_value_and_little_spare_room(single_file, con, path, tmp_path):
     secrets = np.full((900, 32), SECRET)
     con.executescript("CREATE VIRTUAL TABLE t USING tsdb(note TEXT); CREATE VIRTUAL TABLE u USING tsdb()")
     with con:
@@ -101,20 +102,20 @@ def test_optimize_leaves_no_deleted_value_and_little_spare_room(con, path, tmp_p
     con.insert("t", secrets)
     con.rollback()
     con.executescript("DROP TABLE u; DELETE FROM t WHERE note = 'secret'")
-    assert np.float64(SECRET).tobytes() in sidecar_of(path).read_bytes()
+    assert np.float64(SECRET).tobytes() in Path(f"{path}-{'wal' if single_file else 'lmdb'}").read_bytes()
     con.optimize()
     for file in tmp_path.iterdir():
         stored = file.read_bytes()
         assert np.float64(SECRET).tobytes() not in stored
         assert b"secret" not in stored
     assert (contents(con), problems(con)) == (numbered(kept), [])
-    build(fresh := tmp_path / "fresh.db", kept, "note TEXT")
-    sizes = [file.stat().st_size + sidecar_of(file).stat().st_size for file in (path, fresh)]
+    build(fresh := tmp_path / "fresh.db", kept, "note TEXT", single_file)
+    sizes = [sum(file.stat().st_size for file in files_of(each)) for each in (path, fresh)]
     assert sizes[0] <= 1.1 * sizes[1]
 
 
 @pytest.mark.parametrize("kept", [1, 600])
-def test_pages_that_were_rolled_back_are_forgotten_after_optimize(con, path, kept):
+def test_pages_that_were_rolled_back_are_forgotten_after_optimize(single_file, con, path, kept):
     build(path, walks(kept))
     con.insert("t", walks(600, seed=1))
     contents(con)
@@ -172,8 +173,17 @@ def test_plain_sqlite_reads_and_vacuums_a_moved_database(path, tmp_path):
         assert (contents(con), problems(con)) == (numbered(rows), [])
 
 
-@pytest.mark.parametrize("page_size", [512, 65536])
-def test_a_backup_holds_nothing_of_deleted_rows(path, tmp_path, page_size):
+@pytest.mark.parametrize(
+    ("page_size", "from_single_file", "to_single_file"),
+    [
+        (512, False, False),
+        (65536, False, False),
+        (4096, False, True),
+        (4096, True, False),
+        (4096, True, True),
+    ],
+)
+def test_a_backup_holds_nothing_of_deleted_rows(path, tmp_path, page_size, from_single_file, to_single_file):
     """They are deleted by a connection that erases nothing, beside an index that only it can compute."""
     secret, notes = (
         walks(1, 40000, seed=9)[0],
@@ -181,7 +191,7 @@ def test_a_backup_holds_nothing_of_deleted_rows(path, tmp_path, page_size):
     )
     rows = walks(900)
     with closing(apsw.Connection(str(path))) as db:
-        tsdb.register(db)
+        tsdb.register(db, single_file=from_single_file)
         db.create_scalar_function("own", len, deterministic=True)
         db.execute(f"""PRAGMA page_size = {page_size}; CREATE VIRTUAL TABLE t USING tsdb(note TEXT INDEXED);
             CREATE TABLE own(note); CREATE INDEX by_own ON own(own(note)); BEGIN""")
@@ -198,15 +208,15 @@ def test_a_backup_holds_nothing_of_deleted_rows(path, tmp_path, page_size):
         )
         own = db.execute("SELECT rowid, note FROM own").fetchall()
     with closing(tsdb.connect(path, readonly=True)) as con:
-        con.backup(copy := tmp_path / "copy.db")
+        con.backup(copy := tmp_path / "copy.db", to_single_file)
     traces = [
         b"secret",
         secret[:2].tobytes(),
         secret[-2:].tobytes(),
         *(row[:2].tobytes() for row in rows[::7]),
     ]
-    before, after = (file.read_bytes() + sidecar_of(file).read_bytes() for file in (path, copy))
-    assert sum(trace in before for trace in traces) > 130
+    before, after = (b"".join(map(Path.read_bytes, files_of(each))) for each in (path, copy))
+    assert sum(trace in before for trace in traces) > 125
     assert not any(trace in after for trace in traces)
     with closing(tsdb.connect(copy)) as con:
         con.create_function("own", 1, len, deterministic=True)

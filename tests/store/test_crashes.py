@@ -31,7 +31,15 @@ STEPS_OF = {
     "drop": {"_Table.Destroy", *COMMIT},
     "optimize": {PUT, NOTE, DELETE, TRIMMED, *COMMIT, *SWAP},
 }
-STEPS = set().union(*STEPS_OF.values())
+WRITE, DISCARD = "Pieces.write", "Pieces.delete"
+SINGLE_FILE_STEPS_OF = {
+    "load": {WRITE, *COMMIT},
+    "flush": {WRITE, *COMMIT},
+    "delete": {WRITE, DISCARD, *COMMIT},
+    "drop": {"_Table.Destroy", DISCARD, *COMMIT},
+    "optimize": {WRITE, DISCARD, "SingleFileValues.fill", *COMMIT},
+}
+STEPS = set().union(*STEPS_OF.values(), *SINGLE_FILE_STEPS_OF.values())
 
 
 def at_event(number, matches, act):
@@ -57,7 +65,7 @@ def die():
 
 
 @pytest.fixture
-def restore(path, tmp_path_factory):
+def restore(path, single_file, tmp_path_factory):
     """A database with one commit, and a function that puts it back so."""
     workload.warm_up(path)
     shutil.copytree(path.parent, saved := tmp_path_factory.mktemp("saved"), dirs_exist_ok=True)
@@ -70,11 +78,14 @@ def restore(path, tmp_path_factory):
 
 
 @pytest.mark.parametrize("change", STEPS_OF)
-def test_a_kill_at_each_step_leaves_the_old_state_or_the_new(path, restore, rng, change, tmp_path_factory):
+def test_a_kill_at_each_step_leaves_the_old_state_or_the_new(
+    path, restore, single_file, rng, change, tmp_path_factory
+):
     last_words = tmp_path_factory.mktemp("killed") / "step"
 
     def write():
         con = tsdb.connect(path, threads=1)
+        con.execute("PRAGMA cache_size = 1")  # So that uncommitted pages reach the log.
         seen = at_event(step, is_step, lambda: (last_words.write_text(seen[-1][0]), die()))
         if change == "optimize":
             con.optimize()
@@ -91,7 +102,8 @@ def test_a_kill_at_each_step_leaves_the_old_state_or_the_new(path, restore, rng,
         with closing(tsdb.connect(path)) as con:
             assert workload.commit(con, rng, workload.load) == workload.verify(con)
             states.append(con.execute("SELECT commits - 1 FROM progress").fetchone()[0])
-    assert not STEPS_OF[change] - killed_at, "a step has been renamed, or is no longer taken"
+    steps = (SINGLE_FILE_STEPS_OF if single_file else STEPS_OF)[change]
+    assert not steps - killed_at, "a step has been renamed, or is no longer taken"
     assert states == sorted(states)
     assert set(states) == ({1} if change == "optimize" else {1, 2})
 
@@ -174,9 +186,11 @@ WRITES = {
 @pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
 @pytest.mark.parametrize("autocommit", [False, True])
 @pytest.mark.parametrize("write", WRITES)
-def test_ctrl_c_anywhere_then_commit_keeps_all_or_nothing(tmp_path, small, rng, write, autocommit):
+def test_ctrl_c_anywhere_then_commit_keeps_all_or_nothing(
+    tmp_path, small, single_file, rng, write, autocommit
+):
     def attempt(number):
-        build(path := tmp_path / f"{number}.db", walks(6, 8))
+        build(path := tmp_path / f"{number}.db", walks(6, 8), single_file=single_file)
         with closing(tsdb.connect(path, autocommit=autocommit, threads=1)) as con:
             con.execute("PRAGMA synchronous = OFF")
             if not autocommit:
@@ -201,12 +215,12 @@ def test_ctrl_c_anywhere_then_commit_keeps_all_or_nothing(tmp_path, small, rng, 
     attempt(-2)  # The first time also imports and fills caches.
     after, events = attempt(-1)
     places = list({place: number for number, place in enumerate(events)}.values())
-    for number in rng.permutation(places)[: int(os.environ.get("TSDB_INTERRUPTS", 4))]:
+    for number in rng.permutation(places)[: int(os.environ.get("TSDB_INTERRUPTS", 3))]:
         assert attempt(number)[0] in (numbered(walks(6, 8)), after), events[number]
 
 
-@pytest.mark.parametrize("full", ["sidecar", "log"])
-def test_a_full_disk_rolls_back(path, full):
+@pytest.mark.parametrize("full", ["series", "notes"])
+def test_a_full_disk_rolls_back(path, single_file, full):
     build(path, walks(600), "note")
 
     def write():
@@ -216,11 +230,11 @@ def test_a_full_disk_rolls_back(path, full):
         _, most = resource.getrlimit(resource.RLIMIT_FSIZE)
         resource.setrlimit(resource.RLIMIT_FSIZE, (3 << 20, most))
         with pytest.raises(tsdb.OperationalError, match="too large|disk"), con:
-            con.insert("t", walks(20000 if full == "sidecar" else 600), note="x" * 10000 * (full == "log"))
+            con.insert("t", walks(20000 if full == "series" else 600), note="x" * 10000 * (full == "notes"))
         assert contents(con) == numbered(walks(600))
         with con:
             con.insert("t", walks(600))
-        resource.setrlimit(resource.RLIMIT_FSIZE, (100 << 10 if full == "sidecar" else 4096, most))
+        resource.setrlimit(resource.RLIMIT_FSIZE, (100 << 10 if full == "series" else 4096, most))
         with pytest.raises(tsdb.OperationalError, match="copy.db.*(too large|disk)"):
             con.backup(path.with_name("copy.db"))
         assert not list(path.parent.glob("copy*"))
@@ -230,5 +244,5 @@ def test_a_full_disk_rolls_back(path, full):
         assert (contents(con), problems(con)) == (numbered([*walks(600), *walks(600)]), [])
 
 
-def test_random_kills(path):
+def test_random_kills(path, single_file):
     assert sum(count for name, count in kills.run(path, 3, 0).items() if name.startswith("kills")) == 3

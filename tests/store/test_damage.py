@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 import tsdb
-from tests.store.helpers import build, contents, in_child, numbered, problems, sidecar_of, walks
+from tests.store.helpers import build, contents, files_of, in_child, numbered, problems, sidecar_of, walks
 from tsdb.kernels.pages.checksums import seal_page
 from tsdb.store.parts.pages import sealed
 from tsdb.store.values import checksum
@@ -130,7 +130,8 @@ def test_what_a_newer_release_declares_is_not_called_damage(path):
 
 def survives_flips(path, flips):
     """Read, check and write with each (position, mask) flipped. A write may fail, but never mislead."""
-    files = {file: file.read_bytes() for file in (path, sidecar_of(path))}
+    files = {file: file.read_bytes() for file in files_of(path)}
+    *_, holder = files
     with closing(tsdb.connect(path)) as con:
         stored, ranked = contents(con), nearest(con)
 
@@ -138,7 +139,7 @@ def survives_flips(path, flips):
         for position, mask in flips:
             for file, good in files.items():
                 file.write_bytes(good)
-            flip(sidecar_of(path), position, mask)
+            flip(holder, position, mask)
             print(position, mask, flush=True)
             with closing(tsdb.connect(path, threads=1)) as con:
                 con.execute("PRAGMA synchronous = OFF")
@@ -150,7 +151,7 @@ def survives_flips(path, flips):
                         con.execute("DELETE FROM t WHERE id >= ?", [added[0]])
                     assert contents(con) == stored
                 except tsdb.DatabaseError as error:
-                    assert "test.db-lmdb" in str(error)
+                    assert holder.name in str(error)
                     assert found
 
     return in_child(use) == 0
@@ -162,6 +163,24 @@ def test_flipped_bytes_in_values_and_in_lmdbs_own_pages(path, rng):
     own = (stored[:, :8].copy().view("<u8") == np.arange(len(stored))[:, None]) & (stored[:, 10:11] != 4)
     positions = [*rng.choice(np.flatnonzero(own & (stored > 0)), 12), *rng.integers(stored.size, size=3)]
     assert survives_flips(path, [(int(at), 1 << int(rng.integers(8))) for at in positions])
+
+
+def test_flipped_bytes_in_the_values_of_a_single_file(path, rng):
+    build(path, ROWS, single_file=True)
+    with closing(apsw.Connection(str(path))) as db:
+        sql = "SELECT pgoffset FROM dbstat WHERE name = 'tsdb_values' AND pagetype = 'overflow'"
+        starts = rng.choice([start for (start,) in db.execute(sql)], 8)
+    # A disk page begins with the number of the next, which is SQLite's to check.
+    positions = [path.read_bytes().index(ROWS[7].tobytes()[:16]), *(starts + rng.integers(4, 4096, size=8))]
+    assert survives_flips(path, [(int(at), 1 << int(rng.integers(8))) for at in positions])
+
+
+@pytest.mark.parametrize("size", [100, 5000, 200_000, -5000])
+def test_a_single_file_that_is_cut_short(path, size):
+    build(path, ROWS, single_file=True)
+    cut(path, size)
+    with pytest.raises(tsdb.DatabaseError, match="malformed|damaged"), closing(tsdb.connect(path)) as con:
+        nearest(con)
 
 
 def test_flipped_bytes_in_the_list_of_free_pages(path):
@@ -210,11 +229,21 @@ EDITS = [
     "UPDATE tsdb_1_tree_node SET data = CAST(substr(data, 1, 52) || substr(data, 5, 2400) AS BLOB)",
     "UPDATE tsdb_store SET next_key = 2",
     "UPDATE tsdb_store SET format = 0",
-    "INSERT INTO tsdb_dead VALUES (0, 1 << 62, 0, 0)",
+    "UPDATE tsdb_store SET first_key = NOT first_key",
+]  # fmt: skip
+SIDECAR_EDITS = ["INSERT INTO tsdb_dead VALUES (0, 1 << 62, 0, 0)"]
+SINGLE_FILE_EDITS = [
+    *(f"UPDATE tsdb_values SET {change} WHERE id % 7 = 3" for change in (
+        "piece = NULL", "piece = 7", "piece = substr(piece, 2)", "piece = zeroblob(length(piece))",
+        "id = -id",
+    )),
+    "INSERT INTO tsdb_values VALUES (1 << 40, 0, x'00')",
+    "DELETE FROM tsdb_values",
+    "DROP TABLE tsdb_values",
 ]  # fmt: skip
 
 
-def test_edits_to_the_tables_are_reported_and_steer_nothing_astray(path, small):
+def test_edits_to_the_tables_are_reported_and_steer_nothing_astray(path, small, single_file):
     build(path, ROWS)
     works = [
         nearest, contents, lambda con: nearest(con, "scan"), lambda con: con.knn("t", ROWS[:2], 3, 1),
@@ -228,10 +257,10 @@ def test_edits_to_the_tables_are_reported_and_steer_nothing_astray(path, small):
         for work in works:
             work(con)
         con.rollback()
-    files = {file: file.read_bytes() for file in (path, sidecar_of(path))}
+    files = {file: file.read_bytes() for file in files_of(path)}
 
     def use():
-        for edit in EDITS:
+        for edit in EDITS + (SINGLE_FILE_EDITS if single_file else SIDECAR_EDITS):
             print(edit, flush=True)
             for file, good in files.items():
                 file.write_bytes(good)

@@ -185,7 +185,7 @@ WEIGHTS = {
 
 
 @pytest.mark.parametrize("seed", range(4))
-def test_random_history_matches_a_dict(path, small, seed):
+def test_random_history_matches_a_dict(path, small, single_file, seed):
     history, weights = History(path, seed), np.array(list(WEIGHTS.values()))
     for action in history.rng.choice(list(WEIGHTS), 120, p=weights / weights.sum()):
         getattr(history, f"do_{action}")()

@@ -25,6 +25,12 @@ def test_cuts_in_writes_optimize_and_backup(tmp_path, pragmas):
     assert power_cuts.run(tmp_path, 0, pragmas, [*FREEING, "delete", "optimize", "backup"], share=0.2) > 8
 
 
+@pytest.mark.parametrize("pragmas", [DEFAULTS, LAZY[1]], ids=" ".join)
+def test_cuts_in_a_single_file(tmp_path, pragmas):
+    steps = [*FREEING, "delete", "optimize", "backup"]
+    assert power_cuts.run(tmp_path, 0, pragmas, steps, share=0.3, single_file=True) > 8
+
+
 def test_values_are_freed_only_after_a_sync(tmp_path_factory, monkeypatch):
     def run():
         power_cuts.run(

@@ -48,7 +48,9 @@ def _remove_if_unused(con: tsdb.Connection, files: list[Path]) -> None:
     with suppress(Error, OSError):
         con.rollback()
         con.executescript("PRAGMA busy_timeout = 0; PRAGMA journal_mode = DELETE; BEGIN EXCLUSIVE")
-        tables = "SELECT count(*) FROM sqlite_schema WHERE name NOT GLOB 'tsdb_*' AND name NOT GLOB 'sqlite_*'"
+        tables = (
+            "SELECT count(*) FROM sqlite_schema WHERE name NOT GLOB 'tsdb_*' AND name NOT GLOB 'sqlite_*'"
+        )
         state = f"SELECT journal_mode, ({tables}) FROM {BUILT_IN}.pragma_journal_mode"
         if con.execute(state).fetchall() == [("delete", 0)]:
             for file in files:

@@ -26,7 +26,13 @@ class Guard:
     """Use `db` and `session` only inside `call`. Threads take turns there; only `interrupt` does not wait."""
 
     def __init__(
-        self, path: str, readonly: bool, timeout: float, threads: int | None, single_file: bool, immutable: bool
+        self,
+        path: str,
+        readonly: bool,
+        timeout: float,
+        threads: int | None,
+        single_file: bool,
+        immutable: bool,
     ) -> None:
         self.closed = False
         self.isolation_level: str | None = None
@@ -36,7 +42,9 @@ class Guard:
         self._reporting = False
         try:
             forks.close_inherited(path)
-            self.db, self._check_unchanged = open_database(path, readonly, real(timeout, "timeout"), immutable)
+            self.db, self._check_unchanged = open_database(
+                path, readonly, real(timeout, "timeout"), immutable
+            )
             try:
                 self._leaves_log = self._check_unchanged is None and self.db.readonly("main")
                 if single_file:

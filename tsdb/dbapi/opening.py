@@ -40,7 +40,9 @@ def _is_shipped(path: str, readonly: bool) -> bool:
         is_protected = path != ":memory:" and not os.stat(path).st_mode & 0o222
     except (OSError, ValueError):
         return False
-    return is_protected and (readonly or not os.access(path, os.W_OK)) and bool(_version(Path(path).resolve()))
+    return (
+        is_protected and (readonly or not os.access(path, os.W_OK)) and bool(_version(Path(path).resolve()))
+    )
 
 
 def _open_immutable(file: Path, timeout: float) -> tuple[apsw.Connection, Callable[[], None]]:

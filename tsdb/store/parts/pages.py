@@ -249,7 +249,9 @@ class Pages:
             self._store.runner.poll()
             (_, plan, (size,), _), offsets = self[key].form, records[some]
             copies.append(pin.parts(key, size, offsets.tolist(), plan.stride) + bytes(_OVERREACH))
-            records[some] = np.frombuffer(copies[-1], np.uint8).ctypes.data + plan.stride * np.arange(len(some))
+            records[some] = np.frombuffer(copies[-1], np.uint8).ctypes.data + plan.stride * np.arange(
+                len(some)
+            )
             facts["address"][some] = records[some] - offsets  # A checksum depends on the place in the page.
         return copies
 
