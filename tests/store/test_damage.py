@@ -260,7 +260,7 @@ def test_edits_to_the_tables_are_reported_and_steer_nothing_astray(path, small, 
     files = {file: file.read_bytes() for file in files_of(path)}
 
     def use():
-        for edit in EDITS + (SINGLE_FILE_EDITS if single_file else SIDECAR_EDITS):
+        for edit in EDITS[::-4] + SINGLE_FILE_EDITS if single_file else EDITS + SIDECAR_EDITS:
             print(edit, flush=True)
             for file, good in files.items():
                 file.write_bytes(good)

@@ -3,7 +3,7 @@
 import functools
 import struct
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from typing import NamedTuple
 
@@ -28,6 +28,7 @@ _ROOT_NODE = 1
 _SPARE_PAGES = 16
 # Entries cost so much less when read together that all are, once this share of the pages has been asked for.
 _SHARE_READ_SINGLY = 1 / 16
+_LOTS_IN_CACHE = 4
 
 
 class Selection(NamedTuple):
@@ -104,6 +105,8 @@ class Index:
         ordered = sorted(layouts | {_lengths(draft) for draft in drafts}, key=lambda lengths: lengths[::-1])
         self._layout_numbers = {lengths: number for number, lengths in enumerate(ordered)}
         self.longest = max((length for _, length in ordered), default=0)
+        self._stored_bytes = sum(run.bytes for run in self._runs)  # At the most.
+        self._backwards = True
         self.stored_count = sum(run.pages for run in self._runs)
         self._table = table = PageTable(
             self.collection, self._runs, len(drafts) + _SPARE_PAGES, self._layout_numbers
@@ -135,6 +138,24 @@ class Index:
     def drop_large_workspace(self) -> None:
         self._workspaces = {kind: kept for kind, kept in self._workspaces.items() if kept.worth_keeping}
 
+    def lots(self, selection: Selection) -> Sequence[Selection]:
+        """The candidates in pages, in parts that each fit the store's cache, to be `run` in turn."""
+        table, room = self._table, self.collection.store.values.cache_bytes
+        if room is None or self._stored_bytes <= room:
+            return [selection] if selection.rows else []
+        numbers = table.stored(None if selection.use_tree else selection.listed)
+        if table.size(numbers) <= room:
+            return [selection] if selection.rows else []
+        self._backwards = not self._backwards  # So as to begin with those that are still cached.
+        lots = table.lots(numbers, room // _LOTS_IN_CACHE)[:: -1 if self._backwards else 1]
+        lots[0] = np.concatenate([selection.listed[selection.listed < table.spare], lots[0]])
+        counts = (int(np.unpackbits(selection.live[lot].view(np.uint8)).sum()) for lot in lots)
+        return [
+            selection._replace(rows=rows, listed=lot, use_tree=False)
+            for lot, rows in zip(lots, counts)
+            if rows
+        ]
+
     def run(self, selection: Selection, kernels: Callable[[], None]) -> None:
         """Call `kernels` with these candidates in view, and with the pages pinned."""
         view = self._view
@@ -143,10 +164,10 @@ class Index:
             view.listed, view.listed_count = selection.listed, len(selection.listed)
             view.use_tree, view.use_summaries = selection.use_tree, selection.use_summaries
             self._selected = selection
-        with self.collection.store.values.pin() if self.stored_count else nullcontext() as pin:
+        listed = None if selection.use_tree else selection.listed
+        with self._table.pin(listed) if self.stored_count else nullcontext() as pin:
             try:
                 if pin:
-                    self._table.follow(pin)
                     view.read_node, view.is_cold = self.read_node, lambda _: pin.is_cold()
                     view.fetch = functools.partial(self._table.fetch, pin)
                     view.fail = functools.partial(self._table.fail, pin)

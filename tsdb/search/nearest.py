@@ -70,10 +70,10 @@ class Search:
             return np.empty(0, np.int64), np.empty(0)
         runner, workspace = self.collection.store.runner, index.workspace(len(query))
         best = workspace.collector(k, self.options.max_distance, self.enough)
-        if selection.rows:
-            threads = min(runner.threads, 1 + selection.rows * query.size // _VALUES_PER_THREAD)
+        for lot in index.lots(selection):
+            threads = min(runner.threads, 1 + lot.rows * query.size // _VALUES_PER_THREAD)
             workers = workspace.share_query(query, best, threads)
-            self._search_pages(index, selection, workers, [LEAD, *[JOIN] * (threads - 1)], runner.poll)
+            self._search_pages(index, lot, workers, [LEAD, *[JOIN] * (threads - 1)], runner.poll)
         if len(selection.recordings):
             self._search_recordings(selection.recordings, query, best)
         found = best.ids[: best.count], best.distances[: best.count]
@@ -90,6 +90,18 @@ class Search:
             for number, query in enumerate(queries):
                 ids[number], distances[number] = self._one(index, selection, query)
             return ids, distances
+        first, *others = index.lots(selection)
+        ids, distances = self._each_in(index, first, queries)
+        for lot in others:
+            more_ids, more_distances = self._each_in(index, lot, queries)
+            ids, distances = ranked(np.hstack([ids, more_ids]), np.hstack([distances, more_distances]))
+            ids, distances = ids[:, :k].copy(), distances[:, :k].copy()
+        return ids, distances
+
+    def _each_in(self, index: Index, selection: Selection, queries: QueryBatch) -> Matches:
+        """With each thread answering whole queries."""
+        runner, k = self.collection.store.runner, self._most_matches(selection)
+        ids, distances = np.empty((len(queries), k), np.int64), np.empty((len(queries), k))
         index.read_whole_tree()
         size = queries.shape[1] if isinstance(queries, np.ndarray) else max(map(len, queries))
         workspace = index.workspace(size)

@@ -164,13 +164,6 @@ class PageTable:
             self.addresses[firsts] = list(map(pin.find, keys, sizes))
         return pin
 
-    def follow(self, pin: Pin) -> None:
-        self._follow(pin)
-        if self._collection.store.values.cache_bytes and not self.addresses[self.spare :].all():
-            numbers = self.stored(None)
-            keys, sizes = self.entries["key"][numbers].tolist(), self._sizes[numbers].tolist()
-            self.addresses[self.spare :] = list(map(pin.find, keys, sizes))
-
     def _follow(self, pin: Pin) -> None:
         """Forget what was found and verified, unless it is still good under this pin."""
         if self._pin() is not pin or self._generation != pin.generation:

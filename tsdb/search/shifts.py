@@ -39,10 +39,10 @@ def nearest_by_sbd(
     selection = index.everything if among is None else index.only(*among)
     workspace = index.workspace(len(query), _ShiftWorkspace)
     best = workspace.collector(min(k, selection.rows + len(selection.recordings)), np.inf, 0.0)
-    if selection.rows:
-        if selection.rows < max(_LEAST_SIFTED, 2 * k):
-            selection = selection._replace(use_summaries=False)
-        log.add(_search_pages(index, selection, workspace, unit, best))
+    if selection.rows < max(_LEAST_SIFTED, 2 * k):
+        selection = selection._replace(use_summaries=False)
+    for lot in index.lots(selection):
+        log.add(_search_pages(index, lot, workspace, unit, best))
     if len(selection.recordings):
         _search_recordings(collection, selection.recordings, unit, best, log)
     order = np.lexsort((best.ids[: best.count], best.distances[: best.count]))
