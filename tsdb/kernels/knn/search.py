@@ -17,6 +17,7 @@ from tsdb.kernels.compiler.memory import (
     struct_at,
 )
 from tsdb.kernels.compiler.vectors import maximum, minimum
+from tsdb.kernels.dtw.collector import has_enough
 from tsdb.kernels.knn.index_view import known_address, outline_of
 from tsdb.kernels.knn.page_order import open_rows
 from tsdb.kernels.knn.reading import (
@@ -174,7 +175,9 @@ def _visit_pages(worker: Worker) -> None:
     worker.backoff.pages = worker.backoff.fruitless = taken = begun = lag = 0
     while True:
         limit = worker.measure.cutoff(worker.query.probe, worker.refiner.best.threshold)
-        while taken - begun < 2 + 2 * lag and order.taken < order.count:
+        while (
+            taken - begun < 2 + 2 * lag and order.taken < order.count and not has_enough(worker.refiner.best)
+        ):
             turn = atomic_add(order, "taken", 1)
             if turn < order.count:
                 sift = index.use_summaries and order.bounds[turn] <= limit and _worth_sifting(worker.backoff)
