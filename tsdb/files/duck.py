@@ -1,8 +1,9 @@
 """DuckDB, which parses, converts and sorts what is in files."""
 
 import glob
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -64,8 +65,30 @@ def numbers_of(column: Any, dtype: Any) -> Any:
     return np.frombuffer(column.view().buffer(1), dtype)[column.offset : column.offset + len(column)].copy()
 
 
-def texts_of(column: Any, rows: Iterable[int]) -> list[str]:
-    """Some rows of an Arrow column of text. nanoarrow's own indexing is slow."""
+def texts_of(column: Any, rows: Iterable[int] | None = None) -> list[str]:
+    """Some or all rows of an Arrow column of text. nanoarrow's own indexing is slow."""
     view = column.view()
     offsets, data = np.asarray(view.buffer(1))[column.offset :], bytes(view.buffer(2))
+    if rows is None:
+        return [data[start:stop].decode() for start, stop in pairwise(offsets[: len(column) + 1].tolist())]
     return [data[offsets[row] : offsets[row + 1]].decode() for row in rows]
+
+
+def lists_of(columns: Iterable[Any], dtype: Any = np.float64) -> tuple[Any, Any]:
+    """The lengths of the lists in some Arrow columns, and all their numbers end to end. None is NULL."""
+    lengths, values = [], []
+    for column in columns:
+        edges = np.asarray(column.view().buffer(1))[column.offset :][: len(column) + 1].astype(np.int64)
+        items = column.child(0)
+        lengths.append(np.diff(edges))
+        values.append(np.frombuffer(items.view().buffer(1), dtype)[items.offset :][edges[0] : edges[-1]])
+    return np.concatenate(lengths), values[0] if len(values) == 1 else np.concatenate(values)
+
+
+def arrow_table(columns: Mapping[str, Any]) -> Any:
+    """Arrow columns as a table for DuckDB, which can read it once."""
+    schema = nanoarrow.struct({name: column.schema for name, column in columns.items()})
+    count = len(next(iter(columns.values())))
+    return nanoarrow.ArrayStream(
+        nanoarrow.c_array_from_buffers(schema, count, [None], children=columns.values())
+    )

@@ -8,16 +8,9 @@ import pytest
 
 import tsdb
 from tsdb.files.parsing import records
-from tsdb.files.tables import wide
 
 CLEAN = "name,label,t1,t2,t3\nann,1,0.5,-1.25,2\nbo,2,3,4.5,6\n"
 ROWS = [("ann", 1, [0.5, -1.25, 2]), ("bo", 2, [3, 4.5, 6])]
-
-
-@pytest.fixture(autouse=True)
-def as_if_large(monkeypatch):
-    """A regular table is then streamed, and any other is still read from its text."""
-    monkeypatch.setattr(wide, "_LEAST_STREAMED_BYTES", 0)
 
 
 @pytest.mark.parametrize(
@@ -177,7 +170,7 @@ def test_a_value_too_large_for_the_type_is_named(run):
 
 
 def test_a_row_larger_than_a_batch_is_whole(run, monkeypatch):
-    monkeypatch.setattr(records, "_CHUNK_CHARACTERS", 1)
+    monkeypatch.setattr(records, "CHUNK_CHARACTERS", 1)
     monkeypatch.setattr(records, "_BATCH_BYTES", 32)
     run.load("5,1\n" + "2," * 20 + "3\n4,6\n")
     assert run.rows("SELECT series FROM c") == [([5, 1],), ([2] * 20 + [3],), ([4, 6],)]
@@ -189,10 +182,8 @@ def test_codes_stay_text_and_ids_become_ids(run):
     assert "both 'Oslo' and 'OSLO'" in out
 
 
-@pytest.mark.parametrize("least_streamed", [0, 1e9])
-def test_many_batches_keep_their_order_and_every_bit(run, rng, monkeypatch, least_streamed):
-    monkeypatch.setattr(wide, "_LEAST_STREAMED_BYTES", least_streamed)
-    monkeypatch.setattr(records, "_CHUNK_CHARACTERS", 2000)
+def test_many_batches_keep_their_order_and_every_bit(run, rng, monkeypatch):
+    monkeypatch.setattr(records, "CHUNK_CHARACTERS", 2000)
     monkeypatch.setattr(records, "_BATCH_BYTES", 4000)
     values = rng.normal(size=(200, 8)) * 10.0 ** rng.integers(-20, 20, (200, 1))
     np.savetxt("data.csv", values, delimiter=",")

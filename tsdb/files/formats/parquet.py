@@ -3,19 +3,21 @@
 import re
 from base64 import b64decode
 from collections.abc import Iterator, Sequence
+from itertools import pairwise
 
 import nanoarrow.ipc
 import numpy as np
 
-from tsdb.files.duck import MEMORY, arrow_batches, arrow_errors, file_sql, numbers_of, path_sql
+from tsdb.files.duck import MEMORY, arrow_batches, arrow_errors, file_sql, lists_of, numbers_of, path_sql, texts_of
 from tsdb.files.guess.columns import WideColumns
 from tsdb.files.parsing.cells import FORMULA
-from tsdb.files.parsing.records import MOST_PADDED, Chunk, Record
+from tsdb.files.parsing.records import MOST_PADDED, Chunk
 from tsdb.files.parsing.table import HEAD_ROWS, TAIL_ROWS, FileRow, Table
 from tsdb.files.source import Source
 from tsdb.sqltext import quote_text
 
 _CHUNK_VALUES = 1 << 19
+_BATCHES_AHEAD = 32
 _GROUPS_HELD = 16  # A few copies on each thread.
 _TICKS_IN_A_SECOND = {"tDs": 1, "tDm": 10**3, "tDu": 10**6, "tDn": 10**9}  # By Arrow's format.
 _NUMERIC = re.compile(r"U?(TINY|SMALL|BIG|HUGE)INT|U?INTEGER|FLOAT|DOUBLE|DECIMAL\(.*\)")
@@ -93,20 +95,33 @@ class ParquetTable(Table):
         values, lengths = self._packed(wide.channels[0][0]) if wide.packed else self._spread(wide)
         cells = [f"coalesce(c{at}, '')" for at in wide.kept]
         rows, flat = (source.cleanup.enter_context(source.duck.cursor()) for _ in range(2))
-        rows.execute(f"SELECT {', '.join([lengths, *cells])} FROM {table}")
-        stream = arrow_batches(flat.sql(f"SELECT unnest({values}) FROM {table}"))
-        parts, records, sizes, size = [np.empty(0)], [], [], 0
-        for line, (own, *kept) in enumerate(iter(rows.fetchone, None), 1):
-            records.append(Record(line, [], kept))
-            sizes.append(own or [0])
-            size += sum(sizes[-1])
-            if size >= _CHUNK_VALUES or line == self._count:
+        stream = source.ahead(
+            (numbers_of(b.child(0), np.float64) for b in arrow_batches(flat.sql(f"SELECT unnest({values}) FROM {table}"))),
+            _BATCHES_AHEAD,
+        )
+        lengths = f"coalesce(nullif({lengths}::BIGINT[], []), [0])"
+        parts, done = [np.empty(0)], 0
+        for batch in arrow_batches(rows.sql(f"SELECT {', '.join([lengths, *cells])} FROM {table}")):
+            lists, *kept = batch.children
+            (channels, own), columns = lists_of([lists], np.int64), list(map(texts_of, kept))
+            firsts = np.r_[0, channels.cumsum()]
+            edges = np.r_[0, own.cumsum()][firsts]
+            cuts = np.flatnonzero(np.diff(edges[:-1] // _CHUNK_VALUES, prepend=-1)).tolist()
+            for start, stop in pairwise([*cuts, len(channels)]):
+                size = edges[stop] - edges[start]
                 while sum(map(len, parts)) < size:
-                    parts.append(numbers_of(next(stream).child(0), np.float64))
+                    parts.append(next(stream))
                 ready = np.concatenate(parts)
-                source.progress(line, self._count)
-                yield Chunk(records, sizes, ready[:size])
-                parts, records, sizes, size = [ready[size:]], [], [], 0
+                source.progress(done + stop, self._count)
+                yield Chunk(
+                    done + 1 + np.arange(start, stop),
+                    [column[start:stop] for column in columns],
+                    channels[start:stop],
+                    own[firsts[start] : firsts[stop]],
+                    ready[:size],
+                )
+                parts = [ready[size:]]
+            done += len(channels)
 
     def _cells(self, skip: int, count: int) -> list[list[str]]:
         """Some rows as text. The start of a list is enough to show that it is a series."""

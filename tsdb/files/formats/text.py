@@ -4,10 +4,13 @@ import csv
 import os
 import re
 from collections import deque
-from collections.abc import Container, Iterator, Sequence
+from collections.abc import Iterator, Sequence
+from itertools import chain, islice
 
 from tsdb.files.duck import file_sql
 from tsdb.files.formats import convert
+from tsdb.files.parsing import records
+from tsdb.files.parsing.lines import SEPARATOR, Lines
 from tsdb.files.parsing.numbers import is_number
 from tsdb.files.parsing.table import HEAD_ROWS, TAIL_ROWS, FileRow, Table
 from tsdb.files.source import Source
@@ -48,6 +51,32 @@ class TextTable(Table):
                 yield FileRow(line, ordinal, [cell.strip() for cell in cells])
                 line = reader.line_num + 1
 
+    def blocks(self, first: int) -> Iterator[Lines]:
+        """The lines from that number on, many at a time, with their quotes taken off."""
+        size = self.source.path.stat().st_size
+        with self.source.open() as file:
+            deque(islice(file, first - 1), 0)
+            while text := file.read(records.CHUNK_CHARACTERS) + file.readline():
+                self.source.progress(file.buffer.tell(), size)
+                if '"' in text:
+                    lines, first = self._unquoted(first, text.removesuffix("\n").split("\n"), file)
+                else:
+                    lines = Lines.parted(first, text, self.delimiter)
+                    first += len(lines.numbers)
+                yield lines
+
+    def _unquoted(self, first: int, lines: list[str], rest: Iterator[str]) -> tuple[Lines, int]:
+        """Also the number of the next line, as a quoted cell may go on into the `rest`."""
+        ended = (line + "\n" for line in lines)
+        reader, numbers, texts = csv.reader(chain(ended, rest), delimiter=self.delimiter, strict=True), [], []
+        try:
+            while reader.line_num < len(lines):
+                numbers.append(first + reader.line_num)
+                texts.append(SEPARATOR.join(next(reader)))
+        except csv.Error as error:
+            raise self.source.error(f"its quotes do not pair up ({error})", numbers[-1]) from None
+        return Lines.of(numbers, texts, SEPARATOR), first + reader.line_num
+
     def names(self, header: FileRow, body: Sequence[FileRow]) -> list[str]:
         """R's write.table leaves out the first name, above its quoted row names."""
         names = super().names(header, body)
@@ -86,14 +115,11 @@ class TextTable(Table):
         return list(lines)
 
     def scan(self, skip: int, width: int, keep_rejects: bool = False) -> str:
-        return self.read_csv(skip, width, f"{'store_rejects' if keep_rejects else 'ignore_errors'} = true")
-
-    def read_csv(self, skip: int, width: int, options: str, numeric: Container[int] = ()) -> str:
-        columns = ", ".join(f"c{at}: '{'DOUBLE' if at in numeric else 'VARCHAR'}'" for at in range(width))
+        columns = ", ".join(f"c{at}: 'VARCHAR'" for at in range(width))
         return (
             f"read_csv({file_sql(self.source.path)}, auto_detect = false, header = false, skip = {skip}, "
             f"delim = {quote_text(self.delimiter)}, quote = '\"', escape = '\"', columns = {{{columns}}}, "
-            f"compression = 'none', {options})"
+            f"compression = 'none', {'store_rejects' if keep_rejects else 'ignore_errors'} = true)"
         )
 
     def find(self, skip: int, width: int, condition: str, limit: int) -> list[FileRow]:

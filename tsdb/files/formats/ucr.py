@@ -36,9 +36,9 @@ def read_ts(source: Source) -> Iterator[NewRows]:
             elif declared.isdecimal() and (length := channels[-1].count(",") + 1) != int(declared):
                 source.reject(number, f"it has {length} values, but the header says {declared}")
             else:
-                yield Record(number, channels, labels, ",")
+                yield Record(number, channels, labels)
 
-    return batches(source, converted(source, records()), ["label"] * labelled)
+    return batches(source, converted(source, records(), ","), ["label"] * labelled)
 
 
 def read_arff(source: Source) -> Iterator[NewRows]:
@@ -67,9 +67,9 @@ def read_arff(source: Source) -> Iterator[NewRows]:
             if wrong := {channel.count(",") + 1 for channel in channels} - {length}:
                 source.reject(number, f"it has {wrong.pop()} values, but the header lists {length}")
             else:
-                yield Record(number, channels, labels, ",")
+                yield Record(number, channels, labels)
 
-    return batches(source, converted(source, records()), ["label"] * labelled)
+    return batches(source, converted(source, records(), ","), ["label"] * labelled)
 
 
 def _header_and_lines(source: Source) -> tuple[list[tuple[str, str]], Lines]:

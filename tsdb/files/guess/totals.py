@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable, Iterator
-from itertools import compress, takewhile
+from itertools import takewhile
 
 import numpy as np
 
@@ -19,6 +19,7 @@ _SUMMARY = re.compile(
 )
 _QUARTILES = ("25%", "50%", "75%")  # pandas' describe() has them between min and max.
 _ROUNDING = 1e-3  # A sheet saves what it shows, so a total need not be quite the sum of the values saved.
+_ROWS_AT_ONCE = 2048
 _LEAST_ALIKE = 8  # Numbers of one width, below which a narrower one is taken to be cut.
 
 
@@ -60,70 +61,57 @@ def drop_totals(table: Table) -> None:
 
 def without_totals(source: Source, chunks: Iterable[Chunk], width: int) -> Iterator[Chunk]:
     """A wide table's rows, less any that is the sum of those above it, or of those since the last such."""
-    groups = _Group(width), _Group(width)  # Since the last total, and since the start.
+    sums, tally = np.zeros((2, width)), np.zeros((2, 3))  # Since the last total, and since the start.
     weights = 1 + np.random.default_rng(0).random(width)
     for chunk in chunks:
-        sizes = np.array([sum(lengths) for lengths in chunk.lengths])
+        sizes = chunk.sizes
         if sizes.max() > width or 4 * sizes.sum() < len(sizes) * width:  # Such a table has no totals.
             yield chunk
             continue
-        rows = _as_matrix(chunk.values, sizes, width)
-        kept, start = np.ones(len(rows), bool), 0
+        rows, is_total, start = _as_matrix(chunk.values, sizes, width), np.zeros(len(sizes), bool), 0
         # One number for each row, which adds up as the rows do, spares nearly all of them the comparison.
-        digests = np.einsum("ij,j->i", rows, weights).tolist()
-        for at, digest in enumerate(digests):
-            if any(group.may_give(digest) for group in groups):
-                for group in groups:
-                    group.sums += rows[start:at].sum(axis=0)
-                start, record = at, chunk.records[at]
-                name = _name(record.cells)
-                is_unnamed = not name and at > 0 and bool(_name(chunk.records[at - 1].cells))
-                if any(g.gives(rows[at], is_unnamed or bool(_SUMMARY.fullmatch(name))) for g in groups):
-                    _reject(source, record.line, name)
-                    kept[at], start, groups = False, at + 1, (_Group(width), groups[1])
-                    continue
-            for group in groups:
-                group.add(digest)
-        for group in groups:
-            group.sums += rows[start:].sum(axis=0)
-        if kept.all():
-            yield chunk
-        elif kept.any():
-            records, lengths = list(compress(chunk.records, kept)), list(compress(chunk.lengths, kept))
-            yield Chunk(records, lengths, chunk.values[kept.repeat(sizes)])
+        digests = np.einsum("ij,j->i", rows, weights)
+        tallies = np.c_[digests, np.ones(len(rows)), (digests != 0) & (np.diff(digests, prepend=0) != 0)]
+        while start < len(rows):
+            stop = min(start + _ROWS_AT_ONCE, len(rows))
+            running = tally + np.r_[np.zeros((1, 3)), tallies[start : stop - 1]].cumsum(axis=0)[:, None]
+            for at, group, share, needs_name in _candidates(digests[start:stop, None], running):
+                row = rows[at := start + at]
+                if _is_suspect(chunk, at) or (not needs_name and np.count_nonzero(row) > 2):
+                    expected = (sums[group] + rows[start:at].sum(axis=0)) / share
+                    if np.abs(expected - row).max() < _ROUNDING * np.abs(row).max():
+                        is_total[at], stop = True, at
+                        break
+            sums, tally = sums + rows[start:stop].sum(axis=0), tally + tallies[start:stop].sum(axis=0)
+            if is_total[stop : stop + 1].any():
+                _reject(source, chunk.lines[stop], _name(chunk.cells(stop)))
+                sums[0], tally[0], stop = 0, 0, stop + 1
+            start = stop
+        yield from chunk.without(is_total)
 
 
-class _Group:
-    """Some rows above the one in hand. `sums` is brought up to date only when it is needed."""
+def _candidates(digests: Series, above: Series) -> Iterator[tuple[int, int, float, bool]]:
+    """Rows whose digest is a group's sum or mean: the row, the group, the divisor, and if it needs a name.
 
-    def __init__(self, width: int) -> None:
-        self.sums = np.zeros(width)
-        self._digest = self._last = 0.0
-        self._count = self._changes = 0
+    `above` has each group's digest, rows, and rows unlike the one before. Chance gives a sum of two rows,
+    or a mean, too often for those to count without a suspect name.
+    """
+    total, count, changes = np.moveaxis(above, 2, 0)
+    shares = np.stack([np.ones_like(count), np.maximum(count, 1)], axis=2)
+    is_near = np.abs(total[..., None] / shares - digests[..., None]) < _ROUNDING * np.abs(digests[..., None])
+    for at, group, is_mean in np.argwhere(is_near & (changes > 1)[..., None]).tolist():
+        yield at, group, shares[at, group, is_mean], is_mean or changes[at, group] < 3
 
-    def add(self, digest: float) -> None:
-        self._digest += digest
-        self._count += 1
-        self._changes += digest != 0 and digest != self._last
-        self._last = digest
 
-    def may_give(self, digest: float) -> bool:
-        near = _ROUNDING * abs(digest)
-        return self._changes > 1 and (
-            abs(self._digest - digest) < near or abs(self._digest / self._count - digest) < near
-        )
-
-    def gives(self, row: Series, is_suspect: bool) -> bool:
-        """Chance gives a sum of two rows, or a mean, too often for those to count without a suspect name."""
-        is_telling = self._changes > 2 and np.count_nonzero(row) > 2
-        shares = [1, self._count] if is_suspect else [1] if is_telling else []
-        near = _ROUNDING * np.abs(row).max()
-        return self._changes > 1 and any(np.abs(self.sums / share - row).max() < near for share in shares)
+def _is_suspect(chunk: Chunk, at: int) -> bool:
+    """Whether a row is called Total or the like, or has no name though the one above it has."""
+    name = _name(chunk.cells(at))
+    return bool(_SUMMARY.fullmatch(name) if name else at and _name(chunk.cells(at - 1)))
 
 
 def _as_matrix(values: Series, sizes: Series, width: int) -> Series:
     """With 0 for what is missing or unreadable, as a spreadsheet sums it."""
-    if not np.abs(values).max() <= MAX_MAGNITUDE:
+    if not max(values.max(), -values.min()) <= MAX_MAGNITUDE:
         values = np.where(np.abs(values) <= MAX_MAGNITUDE, values, 0)
     if sizes.min() == width:
         return values.reshape(-1, width)
