@@ -12,8 +12,9 @@ from tsdb.dbapi.internal import find_collection, in_session
 from tsdb.errors import DataError, ProgrammingError
 from tsdb.extension.collections.declaration import is_reserved
 from tsdb.extension.session import Session
+from tsdb.files.annotations import store_annotations, table_of
 from tsdb.files.parsing.cells import folded, plain
-from tsdb.files.source import NewReadings, NewRows
+from tsdb.files.source import NewAnnotations, NewReadings, NewRows
 from tsdb.readings.adding import Adding
 from tsdb.readings.narrowing import check_narrowing
 from tsdb.store import definition
@@ -26,8 +27,12 @@ _CODE = re.compile(r"\+\d+|0\d+|\d{20,}", re.ASCII)
 
 
 class Destination:
-    def __init__(self, con: Connection, name: str, settings: dict[str, Any]) -> None:
-        """`settings` has the collection's options that the user gave."""
+    def __init__(
+        self, con: Connection, name: str, settings: dict[str, Any], constants: dict[str, str]
+    ) -> None:
+        """`settings` has the collection's options that the user gave, and `constants` the columns."""
+        self._constants = constants
+        self.description: dict[str, str] = {}  # What the file in hand says of itself.
         self._con, self._name, self.settings = con, name, settings
         self._types: dict[str, str] | None = None  # The collection's own columns, once it exists.
         self._timed = False
@@ -39,12 +44,14 @@ class Destination:
         """Store a batch, and return the names that its columns have in the collection."""
         columns = {name: _texts(cells) for name, cells in batch.columns.items()}
         ids = self._take_ids(columns) if batch.has_ids else None
-        values = self._fitted(columns, np.shape(batch.series[0])[1], bool(batch.timing))
+        values = self._fitted(
+            self._beside(columns, len(batch.series)), np.shape(batch.series[0])[1], bool(batch.timing)
+        )
         names = list(values)
         if self._timed:
             if not batch.timing:
                 raise DataError(
-                    f"{self._name} is timed; pass --time, or give the columns first_time and step"
+                    f"{self._name} is timed; pass --time or --step, or give the columns first_time and step"
                 )
             values |= {"first_time": batch.timing["first_time"], "step": _steps(batch.timing["step"])}
         series = batch.series
@@ -65,17 +72,49 @@ class Destination:
         cells = zip(*(part.key for part in batch.parts))
         columns = {name: _texts(list(own)) for name, own in zip(batch.names, cells)}
         try:
-            keys = self._fitted(columns, batch.parts[0].values.shape[1], timed=True)
+            keys = self._fitted(
+                self._beside(columns, len(batch.parts)), batch.parts[0].values.shape[1], timed=True
+            )
         except DataError as error:
             raise batch.explain((), error) from None
         return list(keys), in_session(self._con, _add, self._name, batch, keys)
+
+    def annotate(self, batch: NewAnnotations) -> tuple[str, int, int]:
+        """It returns the table, how many were added to it, and how many of those are in no row."""
+        key = None
+        if self._timed:
+            key = {name: cells[0] for name, cells in self._fitted(self._beside({}, 1), 0, True).items()}
+        file = (self.description | self._constants)["source"]
+        return table_of(self._name), *store_annotations(self._con, self._name, key, file, batch)
+
+    def _beside(self, columns: dict[str, list[str]], count: int) -> dict[str, list[str]]:
+        """With the columns that are the same for the whole file."""
+        for name in {name.lower() for name in columns} & {name.lower() for name in self._constants}:
+            raise DataError(f"it has a column {name!r} already, so --set cannot add that")
+        taken = {name.lower() for name in [*columns, *self._constants]}
+        described = {name: cell for name, cell in self.description.items() if name not in taken}
+        if self._types is not None:
+            present = {name.lower() for name in self._types}
+            described = {
+                name: cell
+                for name, cell in described.items()
+                if name in present or f"source_{name}" in present
+            }
+            if self._timed and self.description and not (taken or "source" in present):
+                # Nothing would keep two files' recordings apart.
+                raise DataError(f"{self._name} has no column source; add it, or name the sensor with --set")
+        constant = described | self._constants
+        return columns | {name: _texts([cell]) * count for name, cell in constant.items()}
 
     def _fitted(self, columns: dict[str, list[str]], channels: int, timed: bool) -> dict[str, list[Any]]:
         """A batch's columns as the collection has them, which is first created if need be."""
         columns = {f"source_{n}" if self._is_taken(n.lower()) else n: cells for n, cells in columns.items()}
         if self._types is None:
             settings = {"channels": channels, "timed": timed} | self.settings
-            declared = [definition.Column(name, _type(name, cells)) for name, cells in columns.items()]
+            declared = [
+                definition.Column(name, "TEXT" if name in self.description else _type(name, cells))
+                for name, cells in columns.items()
+            ]
             self._con.execute(definition.to_sql(self._name, declared, settings))
             self._describe()
         return dict(self._typed(name, cells) for name, cells in columns.items())

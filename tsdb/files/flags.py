@@ -3,10 +3,13 @@
 import argparse
 import math
 import re
+from datetime import datetime
 from typing import Any
 
 from tsdb.clock import MONTH
+from tsdb.errors import DataError
 from tsdb.store.definition import DTYPES, NORMALIZATIONS
+from tsdb.times import parse_time
 
 _SECONDS = {"us": 1e-6, "ms": 1e-3, "": 1, "s": 1, "m": 60, "min": 60, "h": 3600, "d": 86400, "w": 604800}
 _SECONDS |= {"mo": MONTH, "y": 12 * MONTH}
@@ -23,15 +26,34 @@ def add_load_flags(load: argparse.ArgumentParser) -> None:
     flag("--band", help="for searches: a radius, a share such as 10%%, itakura or full (the default)")
     flag("--timed", action="store_const", const=True, help="add first_time and step (implied by --time)")
 
-    flag = load.add_argument_group("long tables, with a reading in each row").add_argument
+    flag = load.add_argument_group("what a file may lack").add_argument
+    flag(
+        "--start",
+        type=_start,
+        metavar="TIME",
+        help="of the first point, such as '2024-03-01 12:30'; see --step",
+    )
+    flag(
+        "--set",
+        type=_constant,
+        metavar="COL=VALUE",
+        nargs="+",
+        action="extend",
+        default=[],
+        help="columns for all its rows, such as patient=7",
+    )
+
+    flag = load.add_argument_group(
+        "long tables, with a reading in each row, and instruments' files"
+    ).add_argument
     flag("--time", **columns, help="the column of times, or those of the date and the time of day")
-    flag("--value", **columns, help="the readings, a column for each channel; without --time, in file order")
+    flag("--value", **columns, help="the columns, channels or arrays to read; without --time, in file order")
     flag("--by", **columns, help="the columns that tell one series from another")
     flag(
         "--step",
         type=_step,
         metavar="SPAN",
-        help="such as 0.5, 10s, 15min, 1h, 1d or 3mo (default: the usual one)",
+        help="such as 0.5, 15min, 1d, 3mo or 360Hz (default: the file's, or the usual one)",
     )
     flag(
         "--max-gap", type=_span, metavar="SPAN", help="split at longer gaps, fill the rest (default: 5 steps)"
@@ -86,9 +108,27 @@ def _span(text: str) -> float:
 
 
 def _step(text: str) -> float:
-    if (seconds := _span(text)) < 1e-6:
+    rate = re.fullmatch(r"(\d*\.?\d+) *(k?)hz", text.lower())
+    hertz = float(rate[1]) * (1000 if rate[2] else 1) if rate else 0
+    if (seconds := 1 / hertz if hertz else _span(text)) < 1e-6:
         raise argparse.ArgumentTypeError("a step must be at least a microsecond")
     return seconds
+
+
+def _start(text: str) -> str:
+    try:
+        parse_time(text)
+        datetime.fromisoformat(text)
+    except (DataError, ValueError):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a time such as '2024-03-01 12:30:00'") from None
+    return text
+
+
+def _constant(text: str) -> tuple[str, str]:
+    name, equals, value = text.partition("=")
+    if not (name.strip() and equals):
+        raise argparse.ArgumentTypeError(f"{text!r} is not COL=VALUE")
+    return name.strip(), value
 
 
 def _delimiter(text: str) -> str:

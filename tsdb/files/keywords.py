@@ -70,6 +70,8 @@ class _Keywords(argparse.ArgumentParser):
             self.error(f"{name} must be {'a value' if is_switch else 'True or False'}, not {value!r:.40}")
         elif is_switch:
             yield flag
+        elif isinstance(value, Mapping) and name == "set":
+            yield from (f"{flag}={column}={'' if cell is None else cell}" for column, cell in value.items())
         elif isinstance(value, str) or not hasattr(value, "__iter__"):
             yield f"{flag}={_text(value)}"
         elif action.nargs == "+":

@@ -22,12 +22,21 @@ from tsdb.files.formats.text import TextTable
 from tsdb.files.formats.ucr import read_arff, read_ts
 from tsdb.files.formats.xlsx import from_xlsx
 from tsdb.files.guess.totals import drop_cut_line, drop_totals
+from tsdb.files.instruments.kinds import KINDS, kind_of
+from tsdb.files.instruments.signals import read_instrument
 from tsdb.files.report import LoadReport
-from tsdb.files.source import UNTIMED, LoadOptions, NewReadings, NewRows, Source
+from tsdb.files.source import UNTIMED, Batch, LoadOptions, NewAnnotations, NewReadings, Source
 from tsdb.files.tables.long import read_long
+from tsdb.files.tables.monash import read_tsf
 from tsdb.files.tables.wide import read_wide
 from tsdb.store.definition import OPTIONS
+from tsdb.times import format_time
 
+_ARCHIVES: dict[str, Callable[[Source], Iterator[Batch]]] = {
+    ".ts": read_ts,
+    ".arff": read_arff,
+    ".tsf": read_tsf,
+}
 _MISREAD_IN_A_PATH = re.compile(r"[\\\udc80-\udcff]")
 
 
@@ -48,12 +57,10 @@ def load(
         raise ProgrammingError("--time needs --value, the column or columns with the readings")
     if options.value and options.keep:
         raise ProgrammingError("a long table keeps its --by columns; --keep is for wide tables")
-    if (options.timezone or options.skip_repeated_hour) and not options.time:
-        raise ProgrammingError("--timezone and --skip-repeated-hour need --time, the column of times")
-    if (options.missing or options.where) and not options.value:
-        raise ProgrammingError("--missing and --where are for long tables, and need --value")
+    if options.skip_repeated_hour and not options.time:
+        raise ProgrammingError("--skip-repeated-hour needs --time, the column of times")
     with _all_or_none(con):
-        destination = Destination(con, collection, settings)
+        destination = Destination(con, collection, settings, dict(options.set))
         fixed: dict[str, Any] = {
             name: destination.settings.get(name) for name in ("channels", "length", "dtype", "timed")
         }
@@ -85,35 +92,51 @@ def _load_file(con: Connection, destination: Destination, name: str, options: Lo
     ):
         try:
             for batch in _batches(source):
-                if isinstance(batch, NewReadings):
-                    report.columns, adding = destination.add(batch)
-                    report.merge(batch, adding)
-                    continue
-                try:
-                    report.columns = destination.write(batch)
-                except (DataError, IntegrityError) as error:
-                    after = f" (after its first {report.count:,} series)" if report.count else ""
-                    cause = "it repeats an id or a unique value: " * isinstance(error, IntegrityError)
-                    raise source.error(f"{cause}{error}{after}") from None
-                report.add(batch)
-                if batch.timing and not destination.settings["timed"] and UNTIMED not in source.notes:
-                    source.notes.append(UNTIMED)
+                _store(source, destination, report, batch)
         except duckdb.Error as error:
             raise source.error(str(error).splitlines()[0]) from None
     report.finish(source)
-    if not (report.count or report.readings):
+    if not (report.count or report.readings or report.annotations):
         raise DataError("; ".join([f"{name}: it has no usable data", *report.notes]))
     return report
 
 
-def _batches(source: Source) -> Iterator[NewReadings | NewRows]:
+def _store(source: Source, destination: Destination, report: LoadReport, batch: Batch) -> None:
+    destination.description = source.description
+    if isinstance(batch, NewAnnotations):
+        report.annotate(*destination.annotate(batch))
+    elif isinstance(batch, NewReadings):
+        report.columns, adding = destination.add(batch)
+        report.merge(batch, adding)
+    else:
+        if (step := source.options.step) and not batch.timing and UNTIMED not in source.notes:
+            timing = {"first_time": format_time(source.start()), "step": step}
+            batch.timing = {name: [value] * len(batch.series) for name, value in timing.items()}
+        elif source.options.start and not (batch.timing or source.options.time or source.description):
+            raise source.error("it gives no rate, so --start needs --step")
+        try:
+            report.columns = destination.write(batch)
+        except (DataError, IntegrityError) as error:
+            after = f" (after its first {report.count:,} series)" if report.count else ""
+            cause = "it repeats an id or a unique value: " * isinstance(error, IntegrityError)
+            raise source.error(f"{cause}{error}{after}") from None
+        report.add(batch)
+        if batch.timing and not destination.settings["timed"]:
+            source.note(UNTIMED)
+
+
+def _batches(source: Source) -> Iterator[Batch]:
+    if kind := kind_of(source):
+        return read_instrument(source, kind)
     suffix = source.path.suffix.lower()
     if suffix in (".xls", ".ods", ".zip", ".npz", ".json"):
         raise source.error(f"{suffix} files are not read; use CSV, xlsx, Parquet or .npy")
     name, options = source.name.lower().removesuffix(".gz"), source.options
-    if options.step and not options.time and not name.endswith(".ts"):
-        raise source.error("--step needs --time, the column of times")
-    if options.first_line is not None and name.endswith((".npy", ".parquet", ".pq", ".ts", ".arff")):
+    if options.timezone and not (options.time or options.start):
+        raise ProgrammingError("--timezone needs --time, the column of times, or --start")
+    if (options.missing or options.where) and not options.value:
+        raise ProgrammingError("--missing and --where are for long tables, and need --value")
+    if options.first_line is not None and name.endswith((".npy", ".parquet", ".pq", *_ARCHIVES)):
         raise source.error("--first-line is for text tables and workbooks")
     if source.name != "-" and _MISREAD_IN_A_PATH.search(source.path.as_posix()):
         convert.alias(source)
@@ -123,20 +146,26 @@ def _batches(source: Source) -> Iterator[NewReadings | NewRows]:
         return _table(ParquetTable(source))
     if suffix in (".xlsx", ".xlsm"):
         from_xlsx(source)
-    elif suffix == ".gz" or options.encoding or not source.path.is_file():
+    elif convert.is_binary(source):
+        kinds = ", ".join(kind.name for kind in KINDS)
+        raise source.error(
+            "it is a binary file of a kind that tsdb does not read; those that it does are known by their "
+            f"names' ends: Parquet, xlsx, .npy, {kinds} (a WFDB record by its .hea)"
+        )
+    elif suffix == ".gz" or options.encoding or convert.marked_encoding(source) or not source.path.is_file():
         convert.recode(source)
-    if name.endswith((".ts", ".arff")):
-        return _whole_file(source, read_ts if name.endswith(".ts") else read_arff)
+    if reader := _ARCHIVES.get(Path(name).suffix):
+        return _whole_file(source, reader)
     return _table(TextTable(source))
 
 
-def _table(table: TextTable | ParquetTable) -> Iterator[NewReadings | NewRows]:
+def _table(table: TextTable | ParquetTable) -> Iterator[Batch]:
     drop_cut_line(table)
     drop_totals(table)
     return read_long(table) if table.source.options.value else read_wide(table)
 
 
-def _whole_file(source: Source, reader: Callable[[Source], Iterator[NewRows]]) -> Iterator[NewRows]:
+def _whole_file(source: Source, reader: Callable[[Source], Iterator[Batch]]) -> Iterator[Batch]:
     options = source.options
     if options.value or options.by or options.keep or options.label is not None:
         raise source.error("it has no columns for --time, --value, --by, --keep or --label to choose")

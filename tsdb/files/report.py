@@ -32,6 +32,8 @@ class LoadReport:
         self.columns: list[str] = []
         self.notes: list[str] = []
         self.readings: Counter[str] = Counter()  # The counts of `con.add_readings`.
+        self.annotations = ""  # The table that the file's went to.
+        self._annotated: Counter[str] = Counter()
         self._merged: dict[int, int] = {}  # The lengths of the rows that readings made or changed.
         self._steps: set[float] = set()
         self._lengths: set[int] = set()
@@ -64,7 +66,13 @@ class LoadReport:
         self.count, self.channels = len(self._merged), batch.parts[0].values.shape[1]
         self._note_spellings(dict(zip(batch.names, map(list, zip(*(part.key for part in batch.parts))))))
 
+    def annotate(self, table: str, added: int, unplaced: int) -> None:
+        self.annotations = table
+        self._annotated.update(added=added, unplaced=unplaced)
+
     def summary(self, collection: str) -> str:
+        if not (self.count or self.readings):
+            return f"{self.name}: it has only annotations"
         if self.readings["known"] and not self.readings["added"]:
             return f"{self.name}: nothing is new, so {collection} is unchanged"
         size = " to ".join(f"{length:,}" for length in self.lengths)
@@ -101,6 +109,10 @@ class LoadReport:
             self.notes.append(
                 f"split at {_plural(counts['gaps'], 'gap')} too long to fill; --max-gap sets the limit"
             )
+        if self.annotations:
+            added, unplaced = self._annotated["added"], self._annotated["unplaced"]
+            outside = f", {unplaced:,} of them at no timed row's position" * bool(unplaced)
+            self.notes.append(f"added {_plural(added, 'annotation')} to {self.annotations}{outside}")
         if counts["bad"]:
             self.notes.append(f"skipped {_plural(counts['bad'], f'bad {source.unit}')} in all")
 

@@ -1,14 +1,17 @@
 """What every reader is given, and what it gives back."""
 
+import os
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, wait
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
+from datetime import datetime
 from functools import cached_property
 from itertools import chain, islice
 from pathlib import Path
-from typing import Any, NamedTuple, TextIO
+from typing import Any, NamedTuple, TextIO, TypeVar
+from zoneinfo import ZoneInfo
 
 import duckdb
 
@@ -16,9 +19,12 @@ from tsdb.clock import Times
 from tsdb.errors import DataError
 from tsdb.files.duck import arrow_batches, open_duckdb
 from tsdb.readings.grid import Rule
+from tsdb.readings.zones import check_zone
 from tsdb.runner import Runner
 from tsdb.series import Series
+from tsdb.times import parse_time
 
+Item = TypeVar("Item")
 Key = tuple[str, ...]  # The cells that name a sensor.
 Explain = Callable[[Key, DataError], DataError]
 
@@ -56,6 +62,8 @@ class LoadOptions:
     encoding: str | None = None
     sheet: str | None = None
     skip_bad_lines: bool = False
+    start: str | None = None
+    set: tuple[tuple[str, str], ...] = ()
     channels: int | None = None
     length: int | None = None
     dtype: str | None = None
@@ -89,6 +97,19 @@ class NewReadings:
     explain: Explain
 
 
+class NewAnnotations(NamedTuple):
+    start: int  # What they count from, in microseconds.
+    annotations: Sequence[tuple[Any, ...]]  # Seconds, duration, label, note and annotator.
+
+
+Batch = NewRows | NewReadings | NewAnnotations
+
+
+def named(file: str) -> str:
+    """A file's path as the column `source` has it."""
+    return Path(os.path.normpath(file)).as_posix().encode(errors="replace").decode()
+
+
 class Source:
     """One file being loaded, and the record of what was done to it."""
 
@@ -99,7 +120,28 @@ class Source:
         self.counts: Counter[str] = Counter()
         self.notes: list[str] = []
         self.caveat = ""  # A note that could also explain an error.
+        self.description: dict[str, str] = {}  # Columns for the rows in hand, if the collection has them.
         self.cleanup = ExitStack()
+
+    def describe(self, **columns: str) -> None:
+        self.description |= columns
+
+    def note(self, text: str) -> None:
+        if text not in self.notes:
+            self.notes.append(text)
+
+    def start(self, own: datetime | None = None) -> int:
+        """The microseconds of --start, or else of the file's own, or 0. --timezone is that of a local one."""
+        given, zone = self.options.start, self.options.timezone
+        moment = datetime.fromisoformat(given) if given else own
+        if moment and zone and not moment.tzinfo:
+            check_zone(zone)
+            moment = moment.replace(tzinfo=ZoneInfo(zone))
+            if moment.utcoffset() != moment.replace(fold=1).utcoffset():
+                raise self.error(
+                    f"the clocks change at {moment:%Y-%m-%d %H:%M}; pass --start with its offset"
+                )
+        return parse_time(moment) if moment else 0
 
     @cached_property
     def duck(self) -> duckdb.DuckDBPyConnection:
@@ -111,32 +153,43 @@ class Source:
             return cursor.execute(sql, parameters).fetchall()
 
     def stream(self, task: str, sql: str) -> Iterator[Any]:
-        """A query's Arrow batches, fetched a few ahead. The wait for the first reports progress.
-
-        Any wait can be interrupted.
-        """
+        """A query's Arrow batches, fetched a few ahead. The wait for the first reports progress."""
         duck = self.duck
         batches = chain.from_iterable(arrow_batches(duck.sql(query)) for query in [sql])  # Lazily.
-        coming: Future[list[Any]] = Future()
+
+        def waiting() -> None:
+            self.progress(max(1, int(duck.query_progress())), 100, task)
+
+        return self.ahead(batches, _BATCHES_AHEAD, waiting, duck.interrupt)
+
+    def ahead(
+        self,
+        items: Iterator[Item],
+        count: int = 1,
+        waiting: Callable[[], object] | None = None,
+        interrupt: Callable[[], object] = bool,
+    ) -> Iterator[Item]:
+        """The items, made on another thread so many at a time. Any wait can be interrupted."""
+        coming: Future[list[Item]] = Future()
 
         def fetch() -> None:
             nonlocal coming
-            coming = self.runner.submit(lambda: list(islice(batches, _BATCHES_AHEAD)))
+            coming = self.runner.submit(lambda: list(islice(items, count)))
 
         def stop() -> None:
             while not coming.done():
-                duck.interrupt()
+                interrupt()
                 wait([coming], _POLL_SECONDS)
 
-        def arrivals() -> Iterator[Any]:
+        def arrivals() -> Iterator[Item]:
             while arrived := self.runner.result(coming):
                 fetch()
                 yield from arrived
 
         fetch()
         self.cleanup.callback(stop)
-        while wait([coming], _POLL_SECONDS).not_done:
-            self.progress(max(1, int(duck.query_progress())), 100, task)
+        while waiting and wait([coming], _POLL_SECONDS).not_done:
+            waiting()
         return arrivals()
 
     def close(self) -> None:

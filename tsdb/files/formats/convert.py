@@ -2,9 +2,12 @@
 
 import csv
 import gzip
+import json
+import re
 import sys
 import zlib
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import replace
 from itertools import islice
 from pathlib import Path
@@ -14,6 +17,8 @@ from typing import IO, Any
 from tsdb.files.source import Source
 
 _CHARACTERS_AT_ONCE = 1 << 20
+_HEAD_BYTES = 4096
+_CONTROL = re.compile(rb"[\x01-\x08\x0e-\x19]")
 
 
 def alias(source: Source) -> None:
@@ -23,15 +28,40 @@ def alias(source: Source) -> None:
     source.path = link
 
 
+def is_binary(source: Source) -> bool:
+    """Whether it starts with control characters that no text has, among bytes that are no UTF-8 text's."""
+    head = _head(source)
+    if source.options.encoding or marked_encoding(source) or not _CONTROL.search(head):
+        return False
+    return b"\0" in head or "\ufffd" in head.decode(errors="replace")[:-1]
+
+
+def marked_encoding(source: Source) -> str | None:
+    """UTF-16 or UTF-32, if a byte-order mark says so."""
+    encoding = json.detect_encoding(_head(source))
+    return encoding if encoding in ("utf-16", "utf-32") else None
+
+
+def _head(source: Source) -> bytes:
+    """Nothing, of a pipe or a damaged archive: reading it whole will say what is wrong."""
+    if source.name != "-" and source.path.is_file():
+        with suppress(EOFError, gzip.BadGzipFile, zlib.error), _opener(source)(source.path, "rb") as file:
+            return bytes(file.read(_HEAD_BYTES))
+    return b""
+
+
+def _opener(source: Source) -> Any:
+    return gzip.open if source.path.suffix.lower() == ".gz" else open
+
+
 def recode(source: Source) -> None:
     """Decompress and decode a text file, or take in a pipe, leaving one kind of line end."""
-    encoding = source.options.encoding or "utf-8-sig"
-    opener: Any = gzip.open if source.path.suffix.lower() == ".gz" else open
+    encoding = source.options.encoding or marked_encoding(source) or "utf-8-sig"
     origin = (
         sys.stdin.fileno() if source.name == "-" and source.path.parent != source.scratch else source.path
     )
     try:
-        with opener(origin, "rt", encoding=encoding) as text, _replacement(source) as copy:
+        with _opener(source)(origin, "rt", encoding=encoding) as text, _replacement(source) as copy:
             while part := text.read(_CHARACTERS_AT_ONCE):
                 source.runner.poll()
                 copy.write(part)

@@ -10,11 +10,15 @@ from tsdb.series import unpadded
 
 
 def read_npy(source: Source) -> Iterator[NewRows]:
-    """One series (length,), or many as (rows, length) or (rows, length, channels), padded with NaN."""
     try:
         array: np.ndarray = np.lib.format.open_memmap(source.path, mode="r")
     except (ValueError, EOFError) as error:
         raise source.error(f"not a whole .npy file of numbers ({error})") from None
+    return rows_of(source, array)
+
+
+def rows_of(source: Source, array: np.ndarray) -> Iterator[NewRows]:
+    """One series (length,), or many as (rows, length) or (rows, length, channels), padded with NaN."""
     if not 1 <= array.ndim <= 3 or not array.size or array.dtype.kind not in "fiub":
         raise source.error(
             f"series need real numbers on 1 to 3 axes, not {array.dtype} of shape {array.shape}"

@@ -8,7 +8,16 @@ from itertools import pairwise
 import nanoarrow.ipc
 import numpy as np
 
-from tsdb.files.duck import MEMORY, arrow_batches, arrow_errors, file_sql, lists_of, numbers_of, path_sql, texts_of
+from tsdb.files.duck import (
+    MEMORY,
+    arrow_batches,
+    arrow_errors,
+    file_sql,
+    lists_of,
+    numbers_of,
+    path_sql,
+    texts_of,
+)
 from tsdb.files.guess.columns import WideColumns
 from tsdb.files.parsing.cells import FORMULA
 from tsdb.files.parsing.records import MOST_PADDED, Chunk
@@ -96,7 +105,10 @@ class ParquetTable(Table):
         cells = [f"coalesce(c{at}, '')" for at in wide.kept]
         rows, flat = (source.cleanup.enter_context(source.duck.cursor()) for _ in range(2))
         stream = source.ahead(
-            (numbers_of(b.child(0), np.float64) for b in arrow_batches(flat.sql(f"SELECT unnest({values}) FROM {table}"))),
+            (
+                numbers_of(b.child(0), np.float64)
+                for b in arrow_batches(flat.sql(f"SELECT unnest({values}) FROM {table}"))
+            ),
             _BATCHES_AHEAD,
         )
         lengths = f"coalesce(nullif({lengths}::BIGINT[], []), [0])"

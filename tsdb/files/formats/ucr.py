@@ -19,7 +19,7 @@ _ATTRIBUTE = re.compile(r"""('[^']*'|"[^"]*"|[^\s{]+)\s*(.*)""")
 
 
 def read_ts(source: Source) -> Iterator[NewRows]:
-    header, lines = _header_and_lines(source)
+    header, lines = header_and_lines(source)
     tags = {tag: text.lower().split() for tag, text in header}
     is_set = {tag for tag, words in tags.items() if words[:1] == ["true"]}
     labelled = bool(is_set & {"classlabel", "targetlabel"})
@@ -42,7 +42,7 @@ def read_ts(source: Source) -> Iterator[NewRows]:
 
 
 def read_arff(source: Source) -> Iterator[NewRows]:
-    header, lines = _header_and_lines(source)
+    header, lines = header_and_lines(source)
     attributes = [
         (match[1].strip("'\"").lower(), match[2].lower())
         for tag, text in header
@@ -72,7 +72,7 @@ def read_arff(source: Source) -> Iterator[NewRows]:
     return batches(source, converted(source, records(), ","), ["label"] * labelled)
 
 
-def _header_and_lines(source: Source) -> tuple[list[tuple[str, str]], Lines]:
+def header_and_lines(source: Source) -> tuple[list[tuple[str, str]], Lines]:
     """The header's (tag, text) pairs, and the lines of data."""
     stripped = ((number, line.strip()) for number, line in source.lines())
     lines = ((number, line) for number, line in stripped if line and line[0] not in "#%")

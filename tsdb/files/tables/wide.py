@@ -118,7 +118,9 @@ class _WideText:
                 if not self._is_row(line, cells := lines.cells(at)):
                     continue
                 if channels := _channels(cells[self._wide.channels[0][0]]):
-                    yield Record(line, list(map(SEPARATOR.join, channels)), [cells[c] for c in self._wide.kept])
+                    yield Record(
+                        line, list(map(SEPARATOR.join, channels)), [cells[c] for c in self._wide.kept]
+                    )
                 else:
                     self._source.reject(line, "the steps of its series have different numbers of channels")
 
