@@ -32,6 +32,7 @@ _CALENDAR = re.compile(
 )
 _AXIS = re.compile(r"(?i:.*[\W_]|)([xyzXYZ])|.*[a-z]([XYZ])")  # Such as x, acc_y or gyroZ.
 _FEWER_CLASSES = 4  # No time step takes so many times fewer values than the next.
+_HINTED_AMONG = 16
 _LEAST_RISING_ROWS = 12  # So many fall in order by chance once in 479 million tables.
 
 
@@ -116,11 +117,19 @@ class WideTable(NamedTuple):
             beside_fractions = any(
                 self._alone(_whole, end, others) for others in (inwards[1:4], inwards[-3:])
             )
-            if beside_fractions or _FEWER_CLASSES * distinct <= len(np.unique(self.numbers(inwards[1]))):
+            beside = [self.numbers(at) for at in inwards[1:3]]
+            fewer = len(np.unique(beside[0])) / distinct
+            if beside_fractions or fewer >= _FEWER_CLASSES or (fewer >= 2 and _stands_apart(values, *beside)):
                 raise self._doubt("the column {column} could be labels or values", self.remedies.label, end)
 
     def holds_times(self, column: int, numeric: list[int]) -> DataError:
-        others = [at for at in numeric if at != column][:1]
+        """The value that it suggests is one that varies, and is no count if it can be helped."""
+
+        def is_unlikely(at: int) -> tuple[bool, ...]:
+            values = self.numbers(at)
+            return len(np.unique(values)) < 2, _whole(values) and _rises(values), _whole(values)
+
+        others = sorted((at for at in numeric[:_HINTED_AMONG] if at != column), key=is_unlikely)[:1]
         return self._doubt("the column {column} holds times", self.remedies.readings, column, *others)
 
     def _alone(self, test: Callable[[NDArray[Any]], bool], column: int, others: list[int]) -> bool:
@@ -175,6 +184,15 @@ class WideTable(NamedTuple):
 
 def _whole(values: NDArray[Any]) -> bool:
     return bool((values == np.round(values)).all())
+
+
+@np.errstate(all="ignore")
+def _stands_apart(*columns: NDArray[Any]) -> bool:
+    """Whether the first of three does not follow the second as that follows the third, as time steps do."""
+    if len(set(map(len, columns))) > 1 or (count := len(columns[0])) < _LEAST_RISING_ROWS:
+        return False
+    correlations = np.arctanh(np.corrcoef(columns))  # Fisher's z, whose variance is 1 / (count - 3).
+    return bool(correlations[1, 2] - abs(correlations[0, 1]) > 3 * np.sqrt(2 / (count - 3)))
 
 
 def _rises(values: NDArray[Any]) -> bool:

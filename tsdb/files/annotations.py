@@ -64,9 +64,7 @@ def _created(con: Connection, name: str) -> str:
         for label, columns in ("place", "id, position"), ("source", "source"):
             con.execute(f"CREATE INDEX {quote_name(f'{name}_by_{label}')} ON {table}({columns})")
     elif not present >= _COLUMNS.keys():
-        raise ProgrammingError(
-            f"the annotations go in {name}, but that is a table of another kind; rename it"
-        )
+        raise ProgrammingError(f"the annotations go in {name}, which is another table; rename it")
     return table
 
 

@@ -44,9 +44,8 @@ class Destination:
         """Store a batch, and return the names that its columns have in the collection."""
         columns = {name: _texts(cells) for name, cells in batch.columns.items()}
         ids = self._take_ids(columns) if batch.has_ids else None
-        values = self._fitted(
-            self._beside(columns, len(batch.series)), np.shape(batch.series[0])[1], bool(batch.timing)
-        )
+        columns = self._beside(columns, len(batch.series))
+        values = self._fitted(columns, np.shape(batch.series[0])[1], bool(batch.timing))
         names = list(values)
         if self._timed:
             if not batch.timing:
@@ -72,9 +71,8 @@ class Destination:
         cells = zip(*(part.key for part in batch.parts))
         columns = {name: _texts(list(own)) for name, own in zip(batch.names, cells)}
         try:
-            keys = self._fitted(
-                self._beside(columns, len(batch.parts)), batch.parts[0].values.shape[1], timed=True
-            )
+            columns = self._beside(columns, len(batch.parts))
+            keys = self._fitted(columns, batch.parts[0].values.shape[1], timed=True)
         except DataError as error:
             raise batch.explain((), error) from None
         return list(keys), in_session(self._con, _add, self._name, batch, keys)
@@ -94,12 +92,8 @@ class Destination:
         taken = {name.lower() for name in [*columns, *self._constants]}
         described = {name: cell for name, cell in self.description.items() if name not in taken}
         if self._types is not None:
-            present = {name.lower() for name in self._types}
-            described = {
-                name: cell
-                for name, cell in described.items()
-                if name in present or f"source_{name}" in present
-            }
+            present = {name.lower().removeprefix("source_") for name in self._types}
+            described = {name: cell for name, cell in described.items() if name in present}
             if self._timed and self.description and not (taken or "source" in present):
                 # Nothing would keep two files' recordings apart.
                 raise DataError(f"{self._name} has no column source; add it, or name the sensor with --set")

@@ -43,9 +43,7 @@ def add_load_flags(load: argparse.ArgumentParser) -> None:
         help="columns for all its rows, such as patient=7",
     )
 
-    flag = load.add_argument_group(
-        "long tables, with a reading in each row, and instruments' files"
-    ).add_argument
+    flag = load.add_argument_group("long tables, with a reading in each row, and recordings").add_argument
     flag("--time", **columns, help="the column of times, or those of the date and the time of day")
     flag("--value", **columns, help="the columns, channels or arrays to read; without --time, in file order")
     flag("--by", **columns, help="the columns that tell one series from another")

@@ -112,8 +112,8 @@ def _store(source: Source, destination: Destination, report: LoadReport, batch: 
         if (step := source.options.step) and not batch.timing and UNTIMED not in source.notes:
             timing = {"first_time": format_time(source.start()), "step": step}
             batch.timing = {name: [value] * len(batch.series) for name, value in timing.items()}
-        elif source.options.start and not (batch.timing or source.options.time or source.description):
-            raise source.error("it gives no rate, so --start needs --step")
+        elif source.options.start and not (step or UNTIMED in source.notes):
+            raise source.error("--start needs --step, and is for series that have no times")
         try:
             report.columns = destination.write(batch)
         except (DataError, IntegrityError) as error:

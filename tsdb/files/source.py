@@ -138,9 +138,7 @@ class Source:
             check_zone(zone)
             moment = moment.replace(tzinfo=ZoneInfo(zone))
             if moment.utcoffset() != moment.replace(fold=1).utcoffset():
-                raise self.error(
-                    f"the clocks change at {moment:%Y-%m-%d %H:%M}; pass --start with its offset"
-                )
+                raise self.error(f"the clocks change at {moment:%Y-%m-%d %H:%M}; give --start an offset")
         return parse_time(moment) if moment else 0
 
     @cached_property

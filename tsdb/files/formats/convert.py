@@ -17,6 +17,7 @@ from typing import IO, Any
 from tsdb.files.source import Source
 
 _CHARACTERS_AT_ONCE = 1 << 20
+_ROWS_AT_ONCE = 256
 _HEAD_BYTES = 4096
 _CONTROL = re.compile(rb"[\x01-\x08\x0e-\x19]")
 
@@ -83,10 +84,13 @@ def from_aligned(source: Source) -> None:
         write_rows(source, (line.split() for line in text))
 
 
-def write_rows(source: Source, rows: Iterable[Iterable[Any]]) -> None:
+def write_rows(source: Source, rows: Iterable[Iterable[Any]], delimiter: str = "\t") -> None:
     with _replacement(source) as copy:
-        csv.writer(copy, delimiter="\t", lineterminator="\n").writerows(rows)
-    source.options = replace(source.options, delimiter="\t", encoding=None)
+        writer, rows = csv.writer(copy, delimiter=delimiter, lineterminator="\n"), iter(rows)
+        while some := list(islice(rows, _ROWS_AT_ONCE)):
+            source.runner.poll()
+            writer.writerows(some)
+    source.options = replace(source.options, delimiter=delimiter, encoding=None)
 
 
 def _replacement(source: Source) -> IO[str]:

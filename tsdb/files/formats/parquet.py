@@ -104,13 +104,8 @@ class ParquetTable(Table):
         values, lengths = self._packed(wide.channels[0][0]) if wide.packed else self._spread(wide)
         cells = [f"coalesce(c{at}, '')" for at in wide.kept]
         rows, flat = (source.cleanup.enter_context(source.duck.cursor()) for _ in range(2))
-        stream = source.ahead(
-            (
-                numbers_of(b.child(0), np.float64)
-                for b in arrow_batches(flat.sql(f"SELECT unnest({values}) FROM {table}"))
-            ),
-            _BATCHES_AHEAD,
-        )
+        arriving = arrow_batches(flat.sql(f"SELECT unnest({values}) FROM {table}"))
+        stream = source.ahead((numbers_of(batch.child(0), np.float64) for batch in arriving), _BATCHES_AHEAD)
         lengths = f"coalesce(nullif({lengths}::BIGINT[], []), [0])"
         parts, done = [np.empty(0)], 0
         for batch in arrow_batches(rows.sql(f"SELECT {', '.join([lengths, *cells])} FROM {table}")):

@@ -30,7 +30,8 @@ class TextTable(Table):
         if not lines:
             raise source.error("the file is empty")
         self.delimiter = source.options.delimiter or self._sniff(lines[:HEAD_ROWS])
-        if self.delimiter == " ":
+        self._is_aligned = self.delimiter == " "
+        if self._is_aligned:
             convert.from_aligned(source)
             self.delimiter = "\t"
         self.head = []
@@ -86,6 +87,20 @@ class TextTable(Table):
             if starts[header.line - 1] == starts[-1] == '"' and any(row.cells[-1] for row in body):
                 return ["", *names]
         return names
+
+    def allow_empty_last(self, names: Sequence[str], body: Sequence[FileRow]) -> None:
+        short = len(names) - 1
+        # In aligned text, a name of two words would do the same, and move those after it.
+        if 2 * sum(len(row.cells) == short for row in body) > len(body) and not self._is_aligned:
+            self.source.note(f"most rows have no cell for {names[-1]!r}, so took it to be empty there")
+            with self.source.open() as file:
+                rows = csv.reader(file, delimiter=self.delimiter)
+                convert.write_rows(
+                    self.source, (row + [""] * (len(row) == short) for row in rows), self.delimiter
+                )
+            self.head = [
+                row._replace(cells=row.cells + [""] * (len(row.cells) == short)) for row in self.head
+            ]
 
     def count(self) -> int:
         line_size = sum(len(cell) + 1 for row in self.head for cell in row.cells) / len(self.head)

@@ -29,7 +29,7 @@ def find_header(table: Table) -> tuple[FileRow | None, Sequence[FileRow], list[s
         raise source.error(
             "the file has no rows under its header"
             if is_long
-            else "found no rows of numbers; if the columns are not split right, pass --delimiter"
+            else "found no rows of numbers; pass --delimiter, or --time and --value if each is a reading"
         )
     if (start := (header or body[0]).line) != table.head[0].line:
         source.notes.append(f"ignored the text above {source.place(start)}, where the table starts")
@@ -87,15 +87,21 @@ def _whole_header(
             raise source.error(f"this could be the start of a header; {_remedy(body, count)}", body[0].line)
     elif header.line and _continues_header(table, header, body):  # Parquet's header is line 0.
         more = [body[0], *takewhile(lambda row: not has_values(row.cells), body[1:-1])]
-        for row in more:
+        if source.options.time:  # They have no time, and so are not readings.
+            source.notes.append(f"took the header to end at {source.place(more[-1].line)}")
+        for row in [] if source.options.time else more:
             source.reject(row.line, "this could be a second row of the header", _remedy(body, len(more)))
     if header and more:
-        # A name that is missing or repeated takes those below it: x, x, y, y above 0, 1, 0, 1.
-        counts = Counter(header.cells)
         columns = zip_longest(header.cells, *(row.cells for row in more), fillvalue="")
-        names = [c[0] if c[0] and counts[c[0]] == 1 else " ".join(filter(None, c)) for c in columns]
-        header = FileRow(header.line, more[-1].ordinal, names)
+        header = FileRow(header.line, more[-1].ordinal, [_name(table, header, cells) for cells in columns])
     return header, body[len(more) :]
+
+
+def _name(table: Table, header: FileRow, cells: Sequence[str]) -> str:
+    """Of a column's cells in the header: any that --time names, or the first if it is distinct, or all."""
+    asked = [cell for cell in cells for name in table.source.options.time if matches([cell], name)]
+    is_own = cells[0] and header.cells.count(cells[0]) == 1
+    return asked[0] if asked else cells[0] if is_own else " ".join(filter(None, cells))
 
 
 def _grouped(table: Table, header: FileRow) -> FileRow:

@@ -100,7 +100,7 @@ def _candidates(digests: Series, above: Series) -> Iterator[tuple[int, int, floa
     shares = np.stack([np.ones_like(count), np.maximum(count, 1)], axis=2)
     is_near = np.abs(total[..., None] / shares - digests[..., None]) < _ROUNDING * np.abs(digests[..., None])
     for at, group, is_mean in np.argwhere(is_near & (changes > 1)[..., None]).tolist():
-        yield at, group, shares[at, group, is_mean], is_mean or changes[at, group] < 3
+        yield at, group, shares[at, group, is_mean], bool(is_mean or changes[at, group] < 3)
 
 
 def _is_suspect(chunk: Chunk, at: int) -> bool:

@@ -24,4 +24,6 @@ def opened(source: Source) -> Recording:
                 )
             yield Piece(start, [values[:, at] for at in chosen])
 
-    return Recording([Channel(str(at + 1), 1 / file.samplerate) for at in range(file.channels)], read)
+    return Recording(
+        [Channel(str(at + 1), 1 / file.samplerate, length=file.frames) for at in range(file.channels)], read
+    )

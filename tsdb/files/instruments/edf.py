@@ -20,8 +20,17 @@ def opened(source: Source) -> Recording:
         start = file.startdatetime
     except edfio.AnonymizedDateError:
         start = file.starttime
-    signals, duration = file.signals, file.data_record_duration
-    channels = [Channel(s.label, 1 / s.sampling_frequency, start, s.physical_dimension) for s in signals]
+    signals, records, duration = file.signals, file.num_data_records, file.data_record_duration
+    channels = [
+        Channel(
+            s.label,
+            1 / s.sampling_frequency,
+            start,
+            s.physical_dimension,
+            records * s.samples_per_data_record,
+        )
+        for s in signals
+    ]
 
     def read(chosen: list[int]) -> Iterator[Piece]:
         count = signals[chosen[0]].samples_per_data_record

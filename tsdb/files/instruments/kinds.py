@@ -23,13 +23,10 @@ class Kind(NamedTuple):
         try:
             adapter = import_module(f"{__package__}.{self.adapter}")
         except ImportError as error:
-            raise NotSupportedError(
-                f"{source.name}: {self.name} files need {error.name}; run pip install 'sqlite-tsdb[{self.extra}]'"
-            ) from None
+            remedy = f"run pip install 'sqlite-tsdb[{self.extra}]'"
+            raise NotSupportedError(f"{source.name}: reading it needs {error.name}; {remedy}") from None
         with self.failures(source), warnings.catch_warnings(record=True) as caught:
-            warnings.simplefilter(
-                "always", UserWarning
-            )  # That is how a reader says that a file is cut short.
+            warnings.simplefilter("always", UserWarning)  # Such as that the file is cut short.
             found: Recording | Arrays = adapter.opened(source)
         said = (str(w.message).splitlines()[0] for w in caught if issubclass(w.category, UserWarning))
         source.notes += [f"the {self.name} reader warns: {text}" for text in dict.fromkeys(said)]

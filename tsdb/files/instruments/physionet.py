@@ -21,10 +21,12 @@ def opened(source: Source) -> Recording:
     layout = segments[0]  # It lists every signal, even where the others lack some.
     start = header.base_time
     start = datetime.combine(header.base_date, start) if header.base_date and start is not None else start
-    per_frame = layout.samps_per_frame or []
+    per_frame, frames = layout.samps_per_frame or [], header.sig_len or 0
     channels = [
-        Channel(name or str(at + 1), 1 / (header.fs * per_frame[at]), start, _unit(segments, name, at))
-        for at, name in enumerate(layout.sig_name or [])
+        Channel(
+            name or str(at + 1), 1 / (header.fs * count), start, _unit(segments, name, at), frames * count
+        )
+        for at, (name, count) in enumerate(zip(layout.sig_name or [], per_frame))
     ]
 
     def read(chosen: list[int]) -> Iterator[Piece]:

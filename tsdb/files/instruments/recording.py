@@ -12,7 +12,7 @@ class Channel(NamedTuple):
     step: float | None = None  # In seconds. None if the file does not say.
     start: datetime | time | None = None  # A time of day, if the date is not given.
     unit: str = ""
-    length: int | None = None  # In samples, for files whose channels may differ in it.
+    length: int | None = None  # In samples.
     group: str = ""  # A name for it and some others, such as their array's.
 
 

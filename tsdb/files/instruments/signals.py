@@ -21,31 +21,18 @@ from tsdb.readings.repeats import Contradiction
 from tsdb.series import MAX_CHANNELS
 from tsdb.times import MICROSECONDS
 
-_OPTIONS_FOR_TABLES = (
-    "keep",
-    "label",
-    "header",
-    "first_line",
-    "where",
-    "delimiter",
-    "decimal",
-    "encoding",
-    "sheet",
-)
+_FOR_TABLES = "keep", "label", "header", "first_line", "where", "delimiter", "decimal", "encoding", "sheet"
 _MICROSECONDS_IN = {None: MICROSECONDS, "s": MICROSECONDS, "ms": 1000, "us": 1, "ns": 1e-3}
-_FINEST = (
-    2.5  # Microseconds. Rounding a time to a whole one could take it to the wrong point of a finer step.
-)
+# In microseconds. Rounding a time and a start to whole ones can move a sample by one: half of this step.
+_FINEST = 2
 
 
 def read_instrument(source: Source, kind: Kind) -> Iterator[Batch]:
     options = source.options
-    for name in (name for name in _OPTIONS_FOR_TABLES if getattr(options, name) not in (None, ())):
+    for name in (name for name in _FOR_TABLES if getattr(options, name) not in (None, ())):
         raise source.error(f"--{name.replace('_', '-')} is for tables, and this is {kind.name}")
     if options.by not in ((), ("signal",)):
-        raise source.error(
-            "it has no columns; --by signal gives each channel its own rows, and --set adds any"
-        )
+        raise source.error("it has no columns; --set adds some, and --by signal parts its channels")
     recording = kind.opened(source)
     if isinstance(recording, Arrays):
         arrays = chosen_arrays(source, recording.arrays)
@@ -92,13 +79,8 @@ class _Sensor:
     def __init__(
         self, source: Source, kind: Kind, recording: Recording, chosen: list[int], clock: list[int]
     ) -> None:
-        self._source, self._kind, self._recording, self._chosen, self._clock = (
-            source,
-            kind,
-            recording,
-            chosen,
-            clock,
-        )
+        self._source, self._kind, self._recording = source, kind, recording
+        self._chosen, self._clock, self._done = chosen, clock, 0
         self._channels = [recording.channels[at] for at in chosen]
         if len(clock) > 1 or (clock and source.options.time_format not in _MICROSECONDS_IN):
             raise source.error("--time takes one channel, of time stamps or of --time-format s, ms, us or ns")
@@ -119,14 +101,18 @@ class _Sensor:
         if not timed and source.options.start:
             raise source.error("it gives no rate, so --start needs --step or --time")
         if step and not source.options.start and not isinstance(first.start, datetime):
-            source.note(
-                f"it gives no {'date' if first.start else 'start'}, so took 1970-01-01; --start sets one"
-            )
+            source.note("it gives no date, so took 1970-01-01; --start sets another")
         clock = Clock(_start(source, None if self._clock else first.start), step or 1.0)
-        step = None if self._clock else clock.step
-        return recordings(
-            source, source.ahead(self._readings(clock)), timed=timed, step=step, explain=self._explain
+        step, readings = (
+            None if self._clock else clock.step,
+            map(self._counted, source.ahead(self._readings(clock))),
         )
+        yield from recordings(source, readings, timed=timed, step=step, explain=self._explain)
+
+    def _counted(self, readings: SensorReadings) -> SensorReadings:
+        self._done += len(readings.times)
+        self._source.progress(self._done, self._channels[0].length or self._done)
+        return readings
 
     def _step(self, channel: Channel) -> float | None:
         source = self._source
@@ -141,7 +127,7 @@ class _Sensor:
         return step
 
     def _readings(self, clock: Clock) -> Iterator[SensorReadings]:
-        source, latest = self._source, None
+        source, latest = self._source, -np.inf
         markers = [to_float(text) for text in source.options.missing if is_number(text)]
         with self._kind.failures(source):
             for piece in self._recording.read(self._chosen + self._clock):
@@ -149,18 +135,12 @@ class _Sensor:
                 values = np.empty((len(times), len(self._chosen)))
                 for at, (channel, own) in enumerate(zip(self._channels, piece.channels)):
                     if own.dtype.kind == "M":
-                        raise source.error(
-                            f"{channel.name} holds times; name it with --time, the rest with --value"
-                        )
+                        raise source.error(f"{channel.name} holds times; pass --time and --value")
                     values[:, at] = own
                 for marker in markers:
                     values[values == marker] = np.nan
-                if (latest is not None and times[0] <= latest) or (
-                    self._clock and (np.diff(times) < 0).any()
-                ):
-                    raise source.error(
-                        "its times go back or stand still, so its samples cannot be put in order"
-                    )
+                if times[0] <= latest or (self._clock and (np.diff(times) < 0).any()):
+                    raise source.error("its times go back, so its samples overlap")
                 latest = times[-1]
                 yield SensorReadings((), times, values)
 

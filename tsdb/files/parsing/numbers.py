@@ -7,11 +7,12 @@ from tsdb.files.source import Source
 from tsdb.series import MAX_MAGNITUDE
 from tsdb.sqltext import quote_text
 
-_MISSING = ("", "nan", "na", "n/a", "#n/a", "null", "none", "?")
+_MISSING = ("", "nan", "na", "n/a", "#n/a", "null", "none", "?", "unavailable")
 _NUMBER = re.compile(r"[-+−]?(?:\d++[.,]?\d*+|[.,]\d+)(?:[eE][-+]?\d+)?")
 _SEPARATOR = "[,'’ \u00a0\u202f]"
 _GROUPED = re.compile(rf"[-+−]?[1-9]\d{{0,2}}(?:{_SEPARATOR}\d{{3}})+(?:\.\d+)?")
 _AMBIGUOUS = re.compile(r"[-+−]?[1-9]\d{0,2}[.,]\d{3}")
+_WITH_UNIT = re.compile(r"(.*?\d) ?((?![eE]\b|[eE][-+]?\d)(?:[^\W\d]|[%°‰€£$]).{0,11})")
 _SWAPPED_MARKS = str.maketrans(",.", ".,")
 
 
@@ -47,6 +48,13 @@ def has_values(cells: list[str]) -> bool:
 
 def all_whole(cells: list[str]) -> bool:
     return all(cell.lstrip("-").isdecimal() for cell in cells if is_number(cell))
+
+
+def shared_unit(cells: Iterable[str]) -> str:
+    """The unit, if the same one follows every number, as in `4.5 bar`."""
+    found = [_WITH_UNIT.fullmatch(cell) for cell in cells if not is_missing(cell) and re.search(r"\d", cell)]
+    units = {match[2] if match and is_value(match[1]) else "" for match in found}
+    return units.pop() if len(units) == 1 else ""
 
 
 def decimal_mark(source: Source, cells: Iterable[tuple[int, str]], delimiter: str) -> str:

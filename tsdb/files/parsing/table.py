@@ -1,12 +1,13 @@
 """What the readers of wide and long tables need from a file."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from tsdb.files.parsing.cells import folded, plain
-from tsdb.files.parsing.numbers import decimal_mark, number_sql
+from tsdb.files.parsing.numbers import decimal_mark, number_sql, shared_unit
 from tsdb.files.source import Source
+from tsdb.sqltext import quote_text
 
 HEAD_ROWS = 200
 TAIL_ROWS = 20
@@ -30,6 +31,7 @@ class Table(ABC):
     head: list[FileRow]
     delimiter = ","
     has_header: bool | None = None  # None if the rows must show it.
+    _units: Mapping[int, str] = {}
 
     @abstractmethod
     def count(self) -> int:
@@ -54,11 +56,24 @@ class Table(ABC):
     def ends_in_mid_line(self) -> bool:
         return False
 
+    def allow_empty_last(self, names: Sequence[str], body: Sequence[FileRow]) -> None:  # noqa: B027
+        """Let rows lack the last column if most of the first do, as LabVIEW's lack a comment."""
+
     def report_rejects(self, width: int) -> None:  # noqa: B027
         """Reject the rows that a scan with `keep_rejects` has left out."""
 
+    def take_off_units(self, body: Sequence[FileRow], columns: Sequence[int]) -> None:
+        """From now on, read these columns' numbers without any unit that all their first ones have."""
+        found = {at: shared_unit(row.cells[at] for row in body if row.cells[at:]) for at in columns}
+        self._units = {at: unit for at, unit in found.items() if unit}
+        for unit in dict.fromkeys(self._units.values()):
+            self.source.note(f"took the unit {unit!r} off the values")
+
     def number(self, at: int, decimal: str) -> str:
-        return number_sql(self.source, f"c{at}", decimal)
+        cell = f"c{at}"
+        if unit := self._units.get(at):
+            cell = f"if(suffix(trim({cell}), {quote_text(unit)}), trim({cell})[: {-1 - len(unit)}], {cell})"
+        return number_sql(self.source, cell, decimal)
 
     def instant(self, at: int) -> str | None:
         """SQL for a column's microseconds, if it is stored as times."""
@@ -85,8 +100,9 @@ class Table(ABC):
 
     def decimal_mark(self, body: Sequence[FileRow], columns: Sequence[int]) -> str:
         """'.' or ',', as the first values in these columns show."""
-        cells = ((row.line, row.cells[at]) for row in body for at in columns if at < len(row.cells))
-        return decimal_mark(self.source, cells, self.delimiter)
+        cells = ((row.line, row.cells[at], at) for row in body for at in columns if at < len(row.cells))
+        bare = ((line, cell.removesuffix(self._units.get(at, "")).strip()) for line, cell, at in cells)
+        return decimal_mark(self.source, bare, self.delimiter)
 
 
 def matches(names: Sequence[str], wanted: str) -> list[int]:

@@ -9,14 +9,14 @@ from typing import Any
 
 import numpy as np
 
-from tsdb.clock import DAY, Times
+from tsdb.clock import DAY, Clock, Times
 from tsdb.errors import DataError
 from tsdb.files.duck import numbers_of, texts_of
 from tsdb.files.formats.text import TextTable
 from tsdb.files.guess.dates import EARLIEST, comes_round, time_sql
 from tsdb.files.guess.header import find_header
 from tsdb.files.parsing.cells import plain
-from tsdb.files.parsing.numbers import is_number, not_a_number, to_float
+from tsdb.files.parsing.numbers import is_number, is_text, not_a_number, to_float
 from tsdb.files.parsing.table import FileRow, Table
 from tsdb.files.source import Key, NewReadings, NewRows, SensorReadings
 from tsdb.files.tables import remedies
@@ -36,10 +36,21 @@ _OFFSET = r"(?i)(z|utc|gmt|:\d\d([.,]\d+)? ?[-+]\d\d(:?\d\d)?)$"
 
 
 def read_long(file: Table) -> Iterator[NewReadings | NewRows]:
-    table, timed = _LongTable(file), bool(file.source.options.time)
-    step = None if timed else 1.0
+    source, table = file.source, _LongTable(file)
+    options, parts = source.options, table.readings()
+    if options.start and not (options.time or options.step):
+        raise source.error("--start needs --step, or a --time that counts from it")
+    if options.time and options.start:
+        if not table.counts_time:
+            raise source.error("its times are not counts, so leave out --start")
+        start = source.start()
+        parts = (part._replace(times=start + part.times) for part in parts)
+    elif options.step and not options.time:  # Each reading's time is so far its place, in seconds.
+        clock = Clock(source.start(), options.step)
+        parts = (part._replace(times=clock.moments(part.times // MICROSECONDS)) for part in parts)
+    timed = bool(options.time or options.step)
     yield from recordings(
-        file.source, table.readings(), table.key_names, timed=timed, step=step, explain=table.explain
+        source, parts, table.key_names, timed=timed, step=None if timed else 1.0, explain=table.explain
     )
 
 
@@ -55,11 +66,15 @@ class _LongTable:
             for wanted in (options.time, options.value, options.by)
         )
         self.key_names = [names[at] or f"column_{at + 1}" for at in key_columns]
+        body = [row for row in body if not header or row.cells != header.cells] or body
         self.width, self.skip = len(names), header.ordinal if header else body[0].ordinal - 1
         self.names = names
         self._spellings: dict[Key, Key] = {}  # As the file has each key that `plain` changes.
 
         self.keys = [f"nfc_normalize(trim(coalesce(c{at}, '')))" for at in key_columns]
+        if len(names) - 1 not in self.time_columns + self.value_columns + key_columns:
+            table.allow_empty_last(names, body)
+        table.take_off_units(body, self.value_columns)
         decimal = self.table.decimal_mark(body, self.value_columns)
         self.values = [table.number(at, decimal) for at in self.value_columns]
         self._markers = [to_float(text) for text in options.missing if is_number(text)]
@@ -68,7 +83,7 @@ class _LongTable:
         if isinstance(table, TextTable):  # A first character that is no space spares the trimming.
             self.is_filled = f"CASE WHEN c{used[0]} BETWEEN '!' AND '~' THEN true ELSE {self.is_filled} END"
         self._first_keys = [{row.cells[at] for row in body if at < len(row.cells)} for at in key_columns]
-        self._is_local = False
+        self._is_local = self.counts_time = False
         parts = [f"trim(c{at})" for at in self.time_columns]
         self.time_text = parts[0] if len(parts) == 1 else f"concat_ws(' ', {', '.join(parts)})"
         if not parts:
@@ -81,7 +96,8 @@ class _LongTable:
             remedies.refuse_finer_times(source, head)
             stored = len(parts) == 1 and table.instant(self.time_columns[0])
             self.time = stored or time_sql(source, self.time_text, head, self._first_time)
-            self._settle_zone([cell for _, cell in head], is_text=not stored)
+            self._settle_zone([cell for _, cell in head], is_spelled=not stored)
+        self.is_filled += self._is_not_above(body[0])
         if options.where:
             times = dict.fromkeys(self.time_columns, self.time) if len(parts) == 1 else {}
             self.is_filled += f" AND {where_sql(table, names, body, decimal, times)}"
@@ -150,17 +166,33 @@ class _LongTable:
         keys = "".join(f" AND {sql} = {quote_text(text)}" for sql, text in zip(self.keys, cells))
         return self._find(f"{self.time} IN ({', '.join(map(str, times))}){keys}", 2)
 
-    def _settle_zone(self, cells: list[str], is_text: bool) -> None:
+    def _is_not_above(self, first: FileRow) -> str:
+        """More of a condition, to leave out lines that repeat the header, or a line of words above it."""
+        table, at, tests = self.table, self.value_columns[0], list[str]()
+        for row in table.head if isinstance(table, TextTable) else ():
+            if row.line < first.line and len(row.cells) == self.width and is_text(row.cells[at]):
+                same = " AND ".join(
+                    f"trim(coalesce(c{n}, ''), ' \ufeff') = {quote_text(cell)}"
+                    for n, cell in enumerate(row.cells)
+                )
+                may_be = f"contains(c{at}, {quote_text(row.cells[at])})"
+                tests.append(f" AND CASE WHEN {may_be} THEN NOT ({same}) ELSE true END")
+        return "".join(tests)
+
+    def _settle_zone(self, cells: list[str], is_spelled: bool) -> None:
         """Times are local unless the first have an offset or count from 1970."""
         source, form = self.source, self.source.options.time_format
         counts = form in ("s", "ms", "us", "ns") or (not form and 2 * sum(map(is_number, cells)) > len(cells))
+        self.counts_time = counts
         self._is_local = not counts and not all(re.search(_OFFSET, cell) for cell in cells)
         if not source.options.timezone:
             return
         zones.check_zone(source.options.timezone)
-        if not self._is_local:
+        if not (self._is_local or source.options.start):
             source.notes.append("left the times as they are, since they need no --timezone")
-        elif is_text:  # One with an offset among them must not be moved again, so it is a bad line.
+        elif (
+            is_spelled and self._is_local
+        ):  # One with an offset among them must not be moved again, so it is a bad line.
             plain_length = min(map(len, cells)) - (len(self.time_columns) - 1)
             has_offset = f"regexp_matches({self.time_text}, {quote_text(_OFFSET)})"
             is_longer = " + ".join(f"strlen(c{at})" for at in self.time_columns) + f" > {plain_length}"

@@ -34,6 +34,8 @@ def read_wide(table: TextTable | ParquetTable) -> Iterator[NewRows]:
             for cells in batch.columns.values():
                 cells[:] = [c.replace(",", ".") if is_number(c.strip()) else c for c in cells]
         if {"first_time", "step"} <= batch.columns.keys():
+            if source.options.step:
+                raise source.error("it has its own first_time and step, so leave out --step")
             batch.timing = {name: batch.columns.pop(name) for name in ("first_time", "step")}
         batch.has_ids = "id" not in map(str.lower, source.options.keep + source.options.by)
         yield batch
