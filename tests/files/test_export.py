@@ -54,6 +54,35 @@ def test_readings_and_arrays_read_back(run, rng):
     assert np.load("out.npy").shape == (7, 9)
 
 
+@pytest.mark.parametrize("file", ["out.csv", "out.parquet"])
+@pytest.mark.parametrize("at_once", [8, 30])
+def test_readings_of_several_channels_read_back_in_any_parts(run, rng, monkeypatch, file, at_once):
+    monkeypatch.setattr("tsdb.files.writing.rows.VALUES_AT_ONCE", at_once)
+    create(rng, ", timed=true, channels=2", 2)
+    run("export x.db --long", NAME, file)
+    run(f"load x.db readings {file} --time time --value value_0 value_1 --by id x")
+    columns = "X, first_time, step, series FROM"
+    assert run.rows(f"SELECT source_id, {columns} readings ORDER BY 1") == run.rows(
+        f"SELECT id, {columns} {QUOTED}"
+    )
+
+
+def test_numbers_are_spelled_as_python_spells_them(run, rng):
+    values = [
+        0.0,
+        -0.0,
+        1e15,
+        1e16,
+        1e-4,
+        1e-5,
+        5e-324,
+        *(rng.normal(size=99) * 10.0 ** rng.integers(-30, 30, 99)).tolist(),
+    ]
+    np.save("a.npy", values)
+    run("load x.db c a.npy")
+    assert run("export x.db c").split()[1].split(",")[1:] == list(map(repr, values))
+
+
 def test_no_cell_is_a_formula(run, rng):
     create(rng)
     rows = list(csv.reader(io.StringIO(run("export x.db --where 'id < 12'", NAME))))
