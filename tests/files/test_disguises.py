@@ -11,7 +11,6 @@ import pandas as pd
 import pytest
 
 import tsdb
-from tsdb.files import export
 from tsdb.files.parsing import records
 
 NORTH, SOUTH = np.random.default_rng(0).uniform(10, 99, (2, 4, 3))
@@ -37,7 +36,7 @@ def lines(name, rows):
 )
 @pytest.mark.parametrize("chunk_characters", [1 << 22, 700])
 def test_totals_are_known_by_their_values(run, monkeypatch, name, total, summary, chunk_characters):
-    monkeypatch.setattr(records, "_CHUNK_CHARACTERS", chunk_characters)
+    monkeypatch.setattr(records, "CHUNK_CHARACTERS", chunk_characters)
     both = np.r_[NORTH, SOUTH]
     text = "".join(lines(name, rows) + lines(total, [summary(rows, axis=0)]) for rows in (NORTH, SOUTH))
     text += lines(total, [both.sum(axis=0)]) if summary is np.sum else ""
@@ -131,7 +130,7 @@ def test_ragged_channels_in_parquet(run):
 
 
 def test_an_export_is_not_mostly_padding(run, monkeypatch):
-    monkeypatch.setattr(export, "_FREE_PADDING", 0)
+    monkeypatch.setattr("tsdb.files.writing.rows._FREE_PADDING", 0)
     rows = [[1.0] * 900] + [[2.0]] * 300
     with tsdb.connect("x.db") as con:
         con.execute("CREATE VIRTUAL TABLE long USING tsdb()")

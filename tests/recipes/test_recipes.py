@@ -180,3 +180,18 @@ def test_fraction_read(con, rng, run):
         shares[strategy], warped, *_ = run(searches=2)[0]
         assert 0 < warped <= shares[strategy]
     assert shares["index"] < 0.5 < shares["scan"] == 1
+
+
+def test_cut_beats(con, rng, tmp_path):
+    import wfdb
+
+    counts, marks = rng.integers(-999, 999, (2000, 1)), np.array([20, 300, 301, 900, 1500, 1990])
+    folder = {"write_dir": str(tmp_path)}
+    wfdb.wrsamp("r", 360, ["mV"], ["II"], d_signal=counts, fmt=["16"], adc_gain=[200], baseline=[0], **folder)
+    wfdb.wrann("r", "atr", marks, list("NN+VAN"), **folder)
+    con.load("records", tmp_path / "r.hea", start="2024-03-01 12:00:00.25")
+    for _ in range(2):
+        con.executescript((RECIPES / "cut_beats.sql").read_text())
+    labels, beats = zip(*con.execute("SELECT label, series FROM beats ORDER BY id"))
+    assert labels == ("N", "V", "A")
+    assert np.array_equal(beats, [counts[at - 90 : at + 162, 0] / 200 for at in (300, 900, 1500)])

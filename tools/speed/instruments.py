@@ -15,7 +15,7 @@ from tools.speed.harness import Bench, Result
 
 RATE = 360
 _READERS = {
-    "hea": ("wfdb", "wfdb.rdrecord(path[:-4]).p_signal"),
+    "hea": ("wfdb", "wfdb.read_record(path, layout='uniform').signals.values"),
     "edf": ("edfio", "[signal.data for signal in edfio.read_edf(path).signals]"),
     "flac": ("soundfile", "soundfile.read(path)"),
     "wav": ("soundfile", "soundfile.read(path)"),
@@ -34,7 +34,9 @@ def cases(bench: Bench) -> Iterator[Result]:
             with TemporaryDirectory() as folder:
                 write(path := Path(folder, f"day.{suffix}"), counts)
                 ours, resident = run_python("-m", "tsdb", "load", f"{folder}/x.db", "t", str(path))
-                theirs, peak = run_python("-c", f"import sys, {library}; path = sys.argv[1]; {reading}", str(path))
+                theirs, peak = run_python(
+                    "-c", f"import sys, {library}; path = sys.argv[1]; {reading}", str(path)
+                )
             note = f"{resident / 1e6:.0f} MB resident at most, against {peak / 1e6:.0f} MB"
             yield Result(name, ours, f"{library} reads it", theirs, note)
 
@@ -66,7 +68,9 @@ def write(path: Path, counts: Any) -> None:
         with nptdms.TdmsWriter(path) as writer:
             for part in np.array_split(counts, 1440):
                 timing = {"wf_increment": 1 / RATE}
-                writer.write_segment([nptdms.ChannelObject("ecg", *own, timing) for own in zip(leads, part.T)])
+                writer.write_segment(
+                    [nptdms.ChannelObject("ecg", *own, timing) for own in zip(leads, part.T)]
+                )
     else:
         import soundfile
 

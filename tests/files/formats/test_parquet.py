@@ -1,4 +1,5 @@
 import duckdb
+import pandas
 import pytest
 
 from tsdb.files.formats import parquet
@@ -74,8 +75,6 @@ def test_a_bad_row_is_named(run, rows, flags, message):
 
 @pytest.mark.parametrize("unit", ["s", "ms", "us", "ns"])
 def test_durations_keep_their_unit(run, unit):
-    pandas = pytest.importorskip("pandas")
-    pytest.importorskip("pyarrow")
     elapsed = pandas.to_timedelta([0, 2, 4], unit="s").as_unit(unit)
     frame = pandas.DataFrame({"site": pandas.Categorical(["a"] * 3), "v": elapsed * 3}, elapsed.rename("t"))
     frame.to_parquet("a.parquet")
@@ -84,8 +83,6 @@ def test_durations_keep_their_unit(run, unit):
 
 
 def test_periods_do_not_pass_for_seconds(run):
-    pandas = pytest.importorskip("pandas")
-    pytest.importorskip("pyarrow")
     months = pandas.period_range("2024-01", periods=3, freq="M")
     pandas.DataFrame({"site": "a", "t": months, "v": 1}).to_parquet("a.parquet")
     assert "'t' holds pandas periods" in run.fails(f"load x.db c a.parquet {READINGS}")

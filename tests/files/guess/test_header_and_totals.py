@@ -54,8 +54,8 @@ def test_a_second_row_of_the_header_is_not_a_reading(run):
 
 def test_units_may_stand_under_the_names_of_a_long_table(run):
     text = "time,level\nUTC,m\n2024-01-01,1\n2024-01-02,2\n"
-    assert "--first-line 3" in run.refuses(text, "--time time --value level")
-    run.load(text, "--time time --value level --first-line 3")
+    assert "took the header to end at line 2" in run.load(text, "--time time --value level")
+    assert "nothing is new" in run.load(text, "--time time --value level --first-line 3")
     assert series(run) == [[1, 2]]
 
 

@@ -46,8 +46,8 @@ def test_a_wfdb_record_with_its_annotations(run, rng):
     assert "added 1 annotation " in run("load x.db c r.qrs --set patient=007")
     columns, (series,) = stored("source, signal, unit, patient, first_time, step")
     assert columns == [("r.hea", "II, V", "mV", "007", "2020-02-03 04:05:06", 1 / 360)]
-    assert np.array_equal(series, wfdb.rdrecord("r").p_signal)
-    assert run.rows("SELECT id, position, label, note, annotator FROM c_annotations") == [
+    assert np.array_equal(series, wfdb.read_record("r", layout="uniform").signals.values)
+    assert run.rows("SELECT id, position, label, note, annotator FROM c_annotations ORDER BY rowid") == [
         (1, 0, "+", "(N", "atr"),
         (1, 451, "V", None, "atr"),
         (1, 899, "N", None, "atr"),
@@ -63,10 +63,23 @@ def test_invalid_samples_are_filled_or_split_the_row_and_annotations_follow(run,
     said = run("load x.db c r.hea")
     assert all(note in said for note in ("skipped 101 readings", "filled 1 value", "split at 1 gap", "1970"))
     (_, (second,)), (before, after) = stored("first_time")
-    expected = wfdb.rdrecord("r").p_signal
+    expected = wfdb.read_record("r", layout="uniform").signals.values
     assert second == "1970-01-01 00:00:01.388889" and np.array_equal(after, expected[500:])
     assert np.allclose(before[100], (expected[99] + expected[101]) / 2) and len(before) == 400
-    assert run.rows("SELECT id, position FROM c_annotations") == [(1, 399), (None, None), (2, 10)]
+    assert run.rows("SELECT id, position FROM c_annotations ORDER BY time") == [
+        (1, 399),
+        (None, None),
+        (2, 10),
+    ]
+
+
+def test_differences_and_frames_of_several_samples_are_read_in_pieces(run, rng):
+    Path("r.dat").write_bytes(rng.integers(-9, 9, 1800, np.int8).tobytes())
+    Path("r.hea").write_text("r 2 100 600\nr.dat 8x2 200 8 0 5 0 0 fast\nr.dat 8 200 8 0 7 0 0 slow\n")
+    run("load x.db c r.hea --by signal")
+    columns, series = stored("step")
+    assert columns == [(0.005,), (0.01,)]
+    assert all(map(np.array_equal, series, wfdb.read_record("r", layout="expanded").signals.values))
 
 
 def test_segments_with_a_gap_and_a_signal_that_comes_and_goes(run, rng):
@@ -75,7 +88,7 @@ def test_segments_with_a_gap_and_a_signal_that_comes_and_goes(run, rng):
     Path("lay.hea").write_text("lay 2 360 0\n~ 0 200/mV 16 0 0 0 0 II\n~ 0 200/mV 16 0 0 0 0 V\n")
     Path("m.hea").write_text("m/5 2 360 1160\nlay 0\na 300\nb 200\n~ 360\na 300\n")
     run("load x.db c m.hea --value v")
-    whole = wfdb.rdrecord("m").p_signal
+    whole = wfdb.read_record("m", layout="uniform").signals.values
     starts, (first, second) = stored("first_time")
     assert np.array_equal(first, whole[:500, 1]) and np.array_equal(second, whole[860:, 1])
     assert "skipped 200 readings" in run("load x.db d m.hea")
@@ -134,7 +147,7 @@ def test_a_file_of_annotations_alone_can_be_put_to_a_recording(run, rng):
 @pytest.mark.parametrize(("name", "rate"), [("a.wav", 44100), ("a.flac", 192000), ("b.wav", 480_000)])
 def test_sound_keeps_every_sample_at_steps_that_are_no_whole_microseconds(run, rng, name, rate):
     soundfile.write(name, rng.uniform(-1, 1, (40_000, 2)), rate, "PCM_24")
-    with closing(tsdb.connect("x.db")) as con:
+    with closing(tsdb.connect("x.db")) as con, con:
         con.load("c", name, start=datetime(2024, 1, 1), set={"machine": 7})
     columns, (series,) = stored("machine, first_time, step")
     assert columns == [(7, "2024-01-01 00:00:00", 1 / rate)]
@@ -176,7 +189,7 @@ def test_tdms_in_segments_with_a_scale(run, rng):
                     nptdms.ChannelObject("log", "level", np.arange(3.0)),
                 ]
             )
-    assert "rig/x (1000 Hz, 600 samples, g), log/when" in run.fails("load x.db c a.tdms")
+    assert "log/level (6 samples), rig/x (1000 Hz, 600 samples, g)" in run.fails("load x.db c a.tdms")
     assert "log/when holds times" in run.fails("load x.db c a.tdms --value log")
     run("load x.db c a.tdms --value x")
     run("load x.db c a.tdms --time when --value level")

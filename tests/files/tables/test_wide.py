@@ -98,7 +98,7 @@ def test_which_cells_are_values(run, text, series):
         (CLEAN + 'cy,1,2,"1,234",4\n', "line 4: '1,234' could have decimals or thousands"),
         (CLEAN + 'cy,1,2,"1.234,5",4\n', "line 4: '1.234,5' does not have the decimal mark of the other"),
         (CLEAN + 'cy,1,2,"12,34.5",4\n', "line 4: '12,34.5' is not a finite number"),
-        (CLEAN + 'cy,1,2,"3\n4",4\n', "line 4: '3\\\\n4' is not"),
+        (CLEAN + 'cy,1,2,"3\n4",4\n', "line 4: '3\\n4' is not"),
         (CLEAN + '"cy,1,2,3,4\n', "line 4: its quotes"),
         (CLEAN + "Total,3,3.5,3.25,8\n", "line 4: 'Total' looks like a summary"),
         (CLEAN.encode() + b"Zo\xeb,1,2,3,4\n", "line 4: the text is not UTF-8"),

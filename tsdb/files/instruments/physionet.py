@@ -32,9 +32,9 @@ def opened(source: Source) -> Recording:
     def read(chosen: list[int]) -> Iterator[Piece]:
         count = per_frame[chosen[0]]
         for first, stop in _frames(header, count * len(channels)):
-            # By default, the samples of a frame would be averaged.
-            record = wfdb.rdrecord(path, first, stop, chosen, smooth_frames=False)
-            yield Piece(first * count, record.e_p_signal)
+            # The other layout averages the samples of a frame.
+            record = wfdb.read_record(path, layout="expanded", start=first, stop=stop, channels=chosen)
+            yield Piece(first * count, record.signals.values)
 
     given = source.path.suffix[1:]
     is_annotator = given != "hea" and all(source.path.name not in (s.file_name or []) for s in segments)
@@ -63,7 +63,7 @@ def _frames(header: Any, width: int) -> Iterator[tuple[int, int | None]]:
 
 
 def _annotations(path: str, annotator: str) -> list[Annotation]:
-    found = wfdb.rdann(path, annotator)
+    found = wfdb.read_annotations(path, annotator=annotator)
     return [
         Annotation(sample / found.fs, None, str(label), (note or "").strip("\0") or None, annotator)
         for sample, label, note in zip(found.sample.tolist(), found.symbol, found.aux_note)
