@@ -85,6 +85,11 @@ def lists_of(columns: Iterable[Any], dtype: Any = np.float64) -> tuple[Any, Any]
     return np.concatenate(lengths), values[0] if len(values) == 1 else np.concatenate(values)
 
 
+def arrow_numbers(array: Any) -> Any:
+    kind = getattr(nanoarrow, array.dtype.name)()
+    return nanoarrow.c_array_from_buffers(kind, len(array), [None, np.ascontiguousarray(array)])
+
+
 def arrow_table(columns: Mapping[str, Any]) -> Any:
     """Arrow columns as a table for DuckDB, which can read it once."""
     schema = nanoarrow.struct({name: column.schema for name, column in columns.items()})

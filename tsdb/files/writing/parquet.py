@@ -7,7 +7,7 @@ from typing import Any
 import nanoarrow as na
 import numpy as np
 
-from tsdb.files.duck import MEMORY, arrow_table, open_duckdb
+from tsdb.files.duck import MEMORY, arrow_numbers, arrow_table, open_duckdb
 from tsdb.files.writing.rows import VALUES_AT_ONCE, Part, Rows
 from tsdb.sqltext import quote_name, quote_text
 
@@ -41,7 +41,7 @@ def write_parquet(rows: Rows, path: Path) -> None:
             }
             if rows.long:
                 duck.register("readings", arrow_table(part.readings()))
-            more = {"row": na.c_array(np.arange(len(part.cells)))} if rows.long else {"series": part.lists()}
+            more = {"row": arrow_numbers(np.arange(len(part.cells)))} if rows.long else {"series": part.lists()}
             duck.register("part", arrow_table(own | more))
             duck.execute(f"{'CREATE TABLE waiting AS' if part is nothing else 'INSERT INTO waiting'} {query}")
         group = max(_LEAST_GROUP_ROWS, VALUES_AT_ONCE // size)

@@ -11,6 +11,7 @@ import numpy as np
 from tsdb.clock import Clock, Times
 from tsdb.dbapi.connection import Connection
 from tsdb.dbapi.internal import find_collection, in_collection, runner_of
+from tsdb.files.duck import arrow_numbers
 from tsdb.series import Series
 from tsdb.sqltext import quote_name
 from tsdb.store.arrays import read_rows
@@ -35,7 +36,7 @@ class Part(NamedTuple):
 
     def lists(self) -> Any:
         """Arrow's list for each row, of values or, with several channels, of a list for each step."""
-        steps, channels = na.c_array(self.values.ravel()), self.values.shape[1]
+        steps, channels = arrow_numbers(self.values.ravel()), self.values.shape[1]
         if channels > 1:
             steps = _lists(steps, np.arange(0, self.values.size + 1, channels))
         return _lists(steps, np.r_[0, self.lengths.cumsum()])
@@ -43,8 +44,8 @@ class Part(NamedTuple):
     def readings(self) -> dict[str, Any]:
         """Arrow's columns for each point: its row in this part, its time, and v0, v1, ..."""
         columns = {"row": np.arange(len(self.lengths)).repeat(self.lengths), "t": self.times}
-        columns |= {f"v{at}": np.ascontiguousarray(channel) for at, channel in enumerate(self.values.T)}
-        return {name: na.c_array(column) for name, column in columns.items()}
+        columns |= {f"v{at}": channel for at, channel in enumerate(self.values.T)}
+        return {name: arrow_numbers(column) for name, column in columns.items()}
 
 
 class Rows:
