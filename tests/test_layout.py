@@ -48,7 +48,7 @@ ORDERS = {
     "tsdb.readings": ["points rates zones", "grid", "entries", "sensor", "repeats trim", "regrid", "adding"],
     "tsdb.extension": ["session", "collections", "functions models", "registration"],
     "tsdb.dbapi": ["conversion", "bulk guard", "cursor", "connection", "internal"],
-    "tsdb.files": ["source", "parsing", "guess", "formats", "tables", "load export"],
+    "tsdb.files": ["source", "parsing", "guess", "formats", "tables", "instruments writing", "load export"],
     "tsdb.integrations": ["pyinstaller"],
 }
 MODULES = {".".join(path.relative_to(ROOT).with_suffix("").parts): path for path in ROOT.glob("tsdb/**/*.py")}

@@ -41,7 +41,9 @@ def write_parquet(rows: Rows, path: Path) -> None:
             }
             if rows.long:
                 duck.register("readings", arrow_table(part.readings()))
-            more = {"row": arrow_numbers(np.arange(len(part.cells)))} if rows.long else {"series": part.lists()}
+            more = (
+                {"row": arrow_numbers(np.arange(len(part.cells)))} if rows.long else {"series": part.lists()}
+            )
             duck.register("part", arrow_table(own | more))
             duck.execute(f"{'CREATE TABLE waiting AS' if part is nothing else 'INSERT INTO waiting'} {query}")
         group = max(_LEAST_GROUP_ROWS, VALUES_AT_ONCE // size)
