@@ -1,6 +1,6 @@
 """Makes the locks of APSW's SQLite hold against other users of the same files in this process.
 
-It puts in lock_hooks.py, once, for every file that is locked from then on.
+It hooks three of SQLite's system calls, once, for every file that is locked from then on.
 Windows needs none: there a lock belongs to a handle, and an open file cannot be deleted.
 """
 
@@ -24,9 +24,9 @@ def install(newcomer: apsw.Connection | None = None) -> None:
         # An APSW that uses the system's SQLite shares its locks with Python's `sqlite3` as it is.
         if _is_done or not apsw.using_amalgamation or sys.platform not in ("linux", "darwin"):
             return
-        from tsdb.store import lock_hooks
+        from tsdb.store.locks import hooks
 
-        if lock_hooks.are_possible():
+        if hooks.are_possible():
             with suppress(apsw.ThreadingViolationError):  # Some thread's files are unknown: try next time.
                 _install(newcomer)
         else:
@@ -36,7 +36,7 @@ def install(newcomer: apsw.Connection | None = None) -> None:
 def _install(newcomer: apsw.Connection | None) -> None:
     """POSIX locks that SQLite holds already would stand in the way of the new kind."""
     global _is_done
-    from tsdb.store.lock_hooks import Hooks
+    from tsdb.store.locks.hooks import Hooks
 
     hooks, exempt, idle = Hooks(), set(), None
     for db in apsw.connections():
