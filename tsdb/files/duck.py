@@ -2,7 +2,7 @@
 
 import glob
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
@@ -31,8 +31,9 @@ def open_duckdb(scratch: Path, threads: int, memory: int = MEMORY) -> duckdb.Duc
         }
     )
     duck.execute("SET GLOBAL TimeZone = 'UTC'")
-    # Progress is tracked, for query_progress, but not printed.
-    duck.execute("SET enable_progress_bar = true; SET enable_progress_bar_print = false")
+    # Progress is tracked, for query_progress, but not printed. Jupyter without ipywidgets refuses both.
+    with suppress(duckdb.InvalidInputException):
+        duck.execute("SET enable_progress_bar = true; SET enable_progress_bar_print = false")
     return duck
 
 

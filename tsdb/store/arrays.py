@@ -1,6 +1,8 @@
 """Many whole rows as fresh arrays, at about the speed of a copy. Callers hold a snapshot."""
 
+import mmap
 import weakref
+from collections.abc import Iterator
 from contextlib import closing
 from typing import Any, NamedTuple
 
@@ -46,16 +48,28 @@ def read_rows(collection: Collection, among: Ids | None) -> tuple[Ids, Ids, NDAr
             _kept[collection] = state, found
 
     values = np.empty((int(found.lengths.sum()), settings.channels), settings.dtype)
+    copies: Any = store.runner.map(
+        lambda job: job[0].copy_into(values, job[1], settings), _touched(values, found)
+    )
+    with closing(copies):
+        for done, _ in enumerate(copies, 1):
+            store.runner.report("copying rows", done, len(found.paged))
     for id, place, length, start in found.unpaged:
         for first in range(0, length, _POINTS_AT_ONCE):
             store.runner.poll()
             part = collection.read_at(id, place, length, first, first + _POINTS_AT_ONCE)
             values[start + first :][: len(part)] = part
-    copies: Any = store.runner.map(lambda job: job[0].copy_into(values, job[1], settings), found.paged)
-    with closing(copies):
-        for done, _ in enumerate(copies, 1):
-            store.runner.report("copying rows", done, len(found.paged))
     return found.ids.copy(), found.lengths, values
+
+
+def _touched(values: NDArray[Any], found: _Found) -> Iterator[tuple[Sources, Ids]]:
+    """Each part, once this thread has claimed its memory.
+
+    The system gives it what it has lately freed. Other threads' pages took up to ten times as long to get.
+    """
+    for sources, starts in found.paged:
+        values[starts[0] : starts[-1]].reshape(-1)[:: mmap.PAGESIZE // values.itemsize] = 0
+        yield sources, starts
 
 
 def _find(collection: Collection, rows: Spans, pin: Pin | None) -> _Found:

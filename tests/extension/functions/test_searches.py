@@ -159,7 +159,7 @@ def test_a_batch_is_as_wide_as_there_are_rows(line):
 @pytest.mark.parametrize(
     ("queries", "message"),
     [
-        (np.array([[0, 0], [0, np.nan]]), "query 1 has NaN .* position 1"),
+        (np.array([[0, 0, 0], [0, np.nan, 0]]), "query 1 has NaN .* position 1"),
         ([[0, 0], []], "query 1 is empty"),
         ([[0, 0], [[0, 0]]], "query 1 has 2 channels"),
         (np.zeros(2), "put a single series in a list"),
