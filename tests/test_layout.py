@@ -36,7 +36,7 @@ ORDERS = {
     ],
     "tsdb.store": [
         "values",
-        "sidecar single_file",
+        "locks sidecar single_file",
         "store",
         "parts",
         "collection",
