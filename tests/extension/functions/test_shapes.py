@@ -77,7 +77,8 @@ def test_sbd_knn_equals_sorting_by_the_scalar_function(con, rng, dtype, channels
         assert found == con.execute(by_hand, [query, k, 2]).fetchall()
 
 
-def test_sbd_knn_sees_each_current_row_once_wherever_it_is_stored(con, rng):
+def test_sbd_knn_and_models_see_each_current_row_once_wherever_it_is_stored(con, rng, monkeypatch):
+    monkeypatch.setattr("tsdb.store.sweep._PAGES_AT_ONCE", 2)
     series = rng.normal(size=(1500, 8))
     con.execute("CREATE VIRTUAL TABLE t USING tsdb()")
     con.insert("t", series)
@@ -89,6 +90,9 @@ def test_sbd_knn_sees_each_current_row_once_wherever_it_is_stored(con, rng):
     con.execute("UPDATE t SET id = 9999 WHERE id = 6")
     found = con.execute("SELECT id, distance FROM sbd_knn(?, 9999)", [series[0]]).fetchall()
     assert found == con.execute("SELECT id, sbd(?, series) d FROM t ORDER BY d, id", [series[0]]).fetchall()
+    con.execute("CREATE VIRTUAL TABLE m USING kshape(t, k=3, max_iter=1)")
+    sizes = con.execute("SELECT cluster, size FROM kshape_centroids('m')").fetchall()
+    assert sizes == con.execute("SELECT cluster, count(*) FROM m GROUP BY 1").fetchall()
 
 
 def awkward_rows(rng, count, length, channels):

@@ -2,6 +2,7 @@
 
 import itertools
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
 import numpy as np
@@ -215,6 +216,11 @@ def test_bad_input_is_named(con):
 def test_one_endless_pair_can_be_interrupted(con, rng):
     fill(con, rng.normal(size=(2, 400_000)))
     con.distances("t", band=0)
-    threading.Timer(0.1, con.interrupt).start()
-    with pytest.raises(tsdb.OperationalError, match="interrupted"):
-        con.distances("t")
+    with ThreadPoolExecutor(1) as pool:
+        over = threading.Event()
+        pool.submit(lambda: [con.interrupt() for _ in iter(lambda: over.wait(0.1), True)])
+        try:
+            with pytest.raises(tsdb.OperationalError, match="interrupted"):
+                con.distances("t")
+        finally:
+            over.set()

@@ -43,6 +43,10 @@ def _unsafe(db: apsw.Connection) -> set[Any]:
 
 def fingerprint(collection: Collection, ids: Ids | None) -> list[int]:
     """The last of some rows' ids, and a number that changes if any of them is deleted or overwritten."""
-    ids, revisions = collection.revisions(ids)
-    digests = hashed(hashed(ids, 0).view(np.int64) ^ revisions, 0)
-    return [int(ids.max(initial=-(2**63))), int(digests.sum())]
+    last, digest = -(2**63), 0
+    for some, revisions in collection.scan("tsdb_revision", ids):
+        last, digest = (
+            int(some[-1]),
+            digest + int(hashed(hashed(some, 0).view(np.int64) ^ revisions, 0).sum()),
+        )
+    return [last, digest % 2**64]
