@@ -51,7 +51,9 @@ def write(path: Path, counts: Any) -> None:
     elif path.suffix == ".edf":
         import edfio
 
-        signals = [edfio.EdfSignal.from_digital(lead, RATE, physical_range=(-5, 5)) for lead in counts.T]
+        signals = [
+            edfio.EdfSignal.from_digital(lead.copy(), RATE, physical_range=(-5, 5)) for lead in counts.T
+        ]
         edfio.Edf(signals).write(path)
     elif path.suffix == ".h5":
         import h5py

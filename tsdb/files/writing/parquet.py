@@ -18,7 +18,7 @@ _LEAST_GROUP_ROWS = 2048  # DuckDB's.
 
 def write_parquet(rows: Rows, path: Path) -> None:
     kinds = [f"group_concat(DISTINCT nullif(typeof({quote_name(name)}), 'null'))" for name in rows.names]
-    found = rows.con.execute(f"SELECT {', '.join(kinds)} {rows.sql}").fetchone()
+    (found,) = rows.select(", ".join(kinds))
     types = [_TYPES.get(kind, (na.string(), _text)) for kind in found]
     channels, cells = (
         rows.settings.channels,

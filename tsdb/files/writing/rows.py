@@ -53,11 +53,12 @@ class Rows:
 
     def __init__(self, con: Connection, collection: str, where: str | None, long: bool) -> None:
         found = find_collection(con, collection)
-        self.con, self.runner, self.long = con, runner_of(con), long
+        self._con, self.runner, self.long = con, runner_of(con), long
         self.table, self.columns, self.settings = found.name, found.columns, found.settings
         self.names = ["id", *(c.name for c in found.columns if not (long and c.name in _TIMING))]
-        self.sql = f"FROM {quote_name(found.name)} WHERE ({where or 1}\n)"
-        self._ids = np.sort(np.array([id for (id,) in con.execute(f"SELECT id {self.sql}")], np.int64))
+        self._listing = found.tables.rows
+        chosen = con.execute(f"SELECT id FROM {quote_name(found.name)} WHERE ({where or 1}\n)")
+        self._ids = np.sort(np.array([id for (id,) in chosen], np.int64))
         self._lengths = in_collection(con, self.table, lambda rows: rows.gather("tsdb_length", self._ids)[1])
         self.count, self.longest = len(self._ids), int(self._lengths.max(initial=0))
         self.is_too_ragged = self.count * self.longest > _FREE_PADDING + MOST_PADDED * int(
@@ -70,23 +71,27 @@ class Rows:
         channels = self.settings.channels
         return ["value"] if channels == 1 else [f"value_{at}" for at in range(channels)]
 
+    def select(self, columns: str, ids: Ids | None = None) -> list[Any]:
+        """Of some or all of the rows, by id. The plain table beneath the collection is much the quicker."""
+        wanted = "SELECT value FROM json_each(?)"
+        chosen = str((self._ids if ids is None else ids).tolist())
+        sql = f"SELECT {columns} FROM {self._listing} WHERE id IN ({wanted}) ORDER BY id"
+        return self._con.execute(sql, [chosen]).fetchall()
+
     def parts(self) -> Iterator[Part]:
         """In order of id. For a long table they have times, and a long row is in several."""
         names = ", ".join(map(quote_name, self.names + _TIMING * self.long))
-        # The condition is not asked again, as it may not give the same rows twice.
-        chosen = "id IN (SELECT value FROM json_each(?))"
-        sql = f"SELECT {names} FROM {quote_name(self.table)} WHERE {chosen} ORDER BY id"
         at_once, ends = max(VALUES_AT_ONCE // self.settings.channels, 1), self._lengths.cumsum()
         is_first = (np.diff((ends - self._lengths) // at_once, prepend=-1) > 0) | (self._lengths > at_once)
         for start, stop in pairwise([*np.flatnonzero(is_first).tolist(), self.count]):
             self.runner.report("exporting", start, self.count)
             ids, lengths = self._ids[start:stop], self._lengths[start:stop]
-            cells = self.con.execute(sql, [str(ids.tolist())]).fetchall()
+            cells = self.select(names, ids)
             if self.long and lengths[0] > at_once:
                 yield from self._pieces(cells[0], int(lengths[0]), at_once)
             else:
                 part = Part(
-                    cells, lengths, in_collection(self.con, self.table, partial(read_rows, among=ids))[2]
+                    cells, lengths, in_collection(self._con, self.table, partial(read_rows, among=ids))[2]
                 )
                 yield _timed(part) if self.long else part
 
@@ -94,7 +99,7 @@ class Rows:
         for start in range(0, length, at_once):
             self.runner.poll()
             read = partial(Collection.read, row=cells[0], start=start, stop=min(start + at_once, length))
-            values = in_collection(self.con, self.table, read)
+            values = in_collection(self._con, self.table, read)
             assert values is not None
             yield _timed(Part([cells], np.array([len(values)]), values), start)
 
