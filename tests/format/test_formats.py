@@ -6,9 +6,20 @@ import numpy as np
 import pytest
 
 import tsdb
-from tests.format.contents import APPENDED, COLLECTIONS, DELETED, FOLDER, copy_of, walk
+from tests.format.contents import (
+    APPENDED,
+    COLLECTIONS,
+    DELETED,
+    FOLDER,
+    MONTHS,
+    READINGS,
+    THIRDS,
+    copy_of,
+    walk,
+)
 from tests.naive import dtw as naive
 from tests.search.data import as_compared, last_search
+from tsdb.mining.kinds import KINDS
 
 
 def rewritten(path):
@@ -89,6 +100,42 @@ def test_models_give_what_they_gave_when_fitted(stored, request):
         found_clusters, found_vectors = zip(*stored.execute(sql))
         assert found_clusters == clusters
         np.testing.assert_allclose(found_vectors, vectors, atol=1e-5)
+
+
+@pytest.mark.parametrize("version", ["2", "2-single"])
+def test_what_format_2_added(version, path):
+    copy_of(version, path)
+    with closing(tsdb.connect(path, single_file=version == "2-single")) as con:
+
+        def rows(sql, *values):
+            return con.execute(sql, values).fetchall()
+
+        catalog = con._guard.session.catalog
+        for name, narrow in ("plain", 1), ("thirds", 0):
+            pages = catalog.collection(name).pages
+            assert {pages[key].form.plan.narrow for key, *_ in pages.values()} == {narrow}
+        for name, narrow in ("sensors", 0), ("thirds", 1):
+            chunks = catalog.collection(name).tables.chunks
+            assert rows(f"SELECT DISTINCT narrow FROM {chunks} WHERE key NOT NULL") == [(narrow,)]
+        assert [row.ravel().tolist() for row in con.arrays("thirds")[1]] == [
+            t.ravel().tolist() for t in THIRDS
+        ]
+        assert rows("SELECT id FROM tsdb_view_thirds JOIN thirds USING (id, note)") == [(2,)]
+
+        assert rows("SELECT last_time FROM meters WHERE name = 'monthly'") == [(f"{MONTHS[-1].item()}",)]
+        assert rows(f"SELECT 1 FROM {catalog.collection('meters').tables.named('ledger')}")
+        before = con.arrays("meters")
+        for name, (times, values) in READINGS.items():  # Only the ledger can tell that these are known.
+            con.add_readings("meters", times, values, name=name)
+            with pytest.raises(tsdb.DataError):
+                con.add_readings("meters", times[3:5], values[3:5] + 1, name=name)
+        np.testing.assert_equal(con.arrays("meters"), before)
+
+        fitted = rows("SELECT * FROM warped_fitted ORDER BY id")
+        np.testing.assert_allclose(rows("SELECT * FROM warped ORDER BY id"), fitted)
+        predicted = rows("SELECT id, dtw_kmeans_predict('warped', series) FROM gestures ORDER BY id")
+        assert predicted == [row[:2] for row in fitted]
+        assert {kind for (kind,) in rows("SELECT kind FROM tsdb_models")} == set(KINDS)
 
 
 def test_it_can_be_changed(stored):

@@ -14,7 +14,7 @@ from typing import Any
 
 import apsw
 
-from tsdb.store.single_file.cache import CachePin, Copy, cost
+from tsdb.store.single_file.cache import CachePin, Copy, cost, slab_sizes
 from tsdb.store.single_file.pieces import Pieces
 from tsdb.store.values import KeyRange, Pin, Put, ValueStore
 
@@ -53,9 +53,7 @@ class SingleFileValues(ValueStore):
         pin = self._current()
         if (lacking := sum(cost(size) for key, size in sizes.items() if key not in pin.copies)) > pin.free:
             pin = self._go_on_with(_evicted(pin.copies, sizes, lacking - pin.free))
-        for key in sorted(sizes):
-            self._poll()
-            pin.find(key, sizes[key])
+        pin.find_all(sizes, self._poll)
         return pin
 
     def _current(self) -> CachePin:
@@ -145,14 +143,13 @@ class SingleFileValues(ValueStore):
 
 
 def _evicted(copies: dict[int, Copy], wanted: Mapping[int, int], excess: int) -> dict[int, Copy]:
-    """The copies that are left when the oldest unwanted ones have given up so many bytes."""
-    kept = {}
-    for key, copy in copies.items():
-        if excess > 0 and key not in wanted:
-            excess -= cost(len(copy.data))
-        else:
-            kept[key] = copy
-    return kept
+    """The copies that are left when the oldest slabs with nothing wanted have given up so many bytes."""
+    needed, gone = {copies[key].slab for key in wanted.keys() & copies.keys()}, set()
+    for slab, size in slab_sizes(copies).items():
+        if excess > 0 and slab not in needed:
+            gone.add(slab)
+            excess -= size
+    return {key: copy for key, copy in copies.items() if copy.slab not in gone}
 
 
 def _among(ranges: list[KeyRange]) -> Callable[[int], bool]:
