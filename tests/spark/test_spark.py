@@ -3,6 +3,7 @@
 from contextlib import closing
 from datetime import UTC, datetime
 
+import apsw
 import numpy as np
 import pytest
 
@@ -128,13 +129,15 @@ def test_shards_give_the_exact_neighbours_and_a_retry_duplicates_nothing(spark, 
     assert sorted(folder.glob("*.db")) == paths
     (unfinished := folder / "shard-of-another-job.db").touch()
     [replacement] = on_spark.write_shards(ragged, folder, overwrite=True)
-    left = {path for path in folder.iterdir() if not path.name.startswith(replacement.name)}
-    assert left == {unfinished, folder / "shards.json"}
-    assert np.array_equal(on_spark.dtw_knn(spark, folder, [[5, 5, 5]], 1), [[[2]], [[0]]])
+    with closing(apsw.Connection(str(replacement))) as holder:
+        holder.execute("BEGIN EXCLUSIVE")  # A search that asked for any lock would be refused.
+        assert np.array_equal(on_spark.dtw_knn(spark, folder, [[5, 5, 5]], 1), [[[2]], [[0]]])
+    assert set(folder.iterdir()) == {replacement, unfinished, folder / "shards.json"}
     with pytest.raises(tsdb.ProgrammingError, match="10%"):
         on_spark.dtw_knn(spark, folder, [[5, 5, 5]], 1, 0.1)
-    with pytest.raises(tsdb.IntegrityError, match="more than once"):
-        on_spark.write_shards(ragged.union(ragged), folder, overwrite=True)
+    for twice in ragged.union(ragged), ragged.union(ragged).coalesce(1):
+        with pytest.raises(tsdb.IntegrityError, match="more than once"):
+            on_spark.write_shards(twice, folder, overwrite=True)
 
 
 @pytest.mark.parametrize(

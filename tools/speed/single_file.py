@@ -70,7 +70,9 @@ def _both_kinds(name: str, rows: Any, count: int) -> Iterator[Result]:
         for case, work in works.items():
             yield Result(f"{name}: {case}", work(one), _PEER, work(two))
         stack.close()
-        ours, theirs = (sum(file.stat().st_size for file in Path(folder).glob(f"{p.name}*")) for p in paths[1:])
+        ours, theirs = (
+            sum(file.stat().st_size for file in Path(folder).glob(f"{p.name}*")) for p in paths[1:]
+        )
         yield Result(f"{name}: files", Measure(ours), _PEER, Measure(theirs), unit="B")
 
 
@@ -88,4 +90,6 @@ def _in_memory(name: str, rows: Any) -> Result:
         with tempfile.TemporaryDirectory() as folder:
             fit_and_predict(Path(folder, "x.db"))
 
-    return Result(name, timed(lambda: fit_and_predict(":memory:"), 4), "a temporary sidecar", timed(on_disk, 4))
+    return Result(
+        name, timed(lambda: fit_and_predict(":memory:"), 4), "a temporary sidecar", timed(on_disk, 4)
+    )

@@ -85,10 +85,15 @@ def _shards(con: tsdb.Connection, frame: Any, rows: Any) -> Iterator[Result]:
         with database(rows, "normalize='zscore'"):
             pass
 
+    def discard(batches: Iterator[Any]) -> Iterator[Any]:
+        return (batch for batch in batches if not len(batch))
+
     queries, found = walks(200, seed=1), []
     with tempfile.TemporaryDirectory() as folder:
         there = timed(lambda: write_shards(frame, folder, normalize="zscore"))
-        yield Result(f"Spark shards, writing {len(rows):,} × 256", there, _PEER, timed(load))
+        reading = timed(lambda: frame.mapInArrow(discard, "id long").collect())
+        note = f"Spark takes {reading.value:.1f} s to hand Python the rows"
+        yield Result(f"Spark shards, writing {len(rows):,} × 256", there, _PEER, timed(load), note)
         there = timed(lambda: found.append(dtw_knn(frame.sparkSession, folder, queries, 10, "10%")), 2)
     here = timed(lambda: found.append(con.knn("t", queries, 10, "10%")), 2)
     assert np.array_equal(found[0], found[-1])

@@ -1,4 +1,7 @@
-"""Exact DTW search over shards: ordinary databases in one folder, listed in its shards.json.
+"""Exact DTW search over shards: single-file databases in one folder, listed in its shards.json.
+
+A shard is built on its executor's own disk, copied to the folder and never changed. So the folder needs no
+locks and no memory maps.
 
 Every attempt at a task writes a database under a new name, and only names that Spark returned get
 into the list. So a retried or speculative task duplicates nothing, and readers see a whole set.
@@ -6,12 +9,15 @@ Names begin with their job's, so that a job can clear up without touching anothe
 """
 
 import functools
+import itertools
 import json
 import os
 import pickle
+import shutil
+import tempfile
 import uuid
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import ExitStack, closing
+from contextlib import closing
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -37,11 +43,12 @@ from tsdb.spark.columns import (
     series_column,
 )
 from tsdb.spark.population import tree_reduce
-from tsdb.store import definition
+from tsdb.store import definition, filesystem
 
 Neighbours = tuple[NDArray[np.int64], NDArray[np.float64]]
 
 _LIST = "shards.json"
+_BYTES_AT_ONCE = 256 << 20  # Rows that are inserted together need no merging afterwards.
 _TAKEN = {"self", "collection", "X", "ids", "on_conflict"}  # By the parameters of Connection.insert.
 _BAD_INPUT = DataError, IntegrityError, ProgrammingError  # Returned from tasks: no retry would help.
 _SQL_TYPES = {
@@ -62,6 +69,12 @@ class Match(NamedTuple):
     start_time: str | None
     stop_time: str | None
     excerpt: Series
+
+
+class _Shard(NamedTuple):
+    least_id: int
+    greatest_id: int
+    name: str
 
 
 def write_shards(
@@ -89,8 +102,6 @@ def write_shards(
     with closing(connect(":memory:")) as trial:
         trial.execute(create)
     _check_vacant(folder, overwrite)
-    if repeated := frame.select(ids).dropna().groupBy("id").count().where("count > 1").first():
-        raise IntegrityError(f"id {repeated[0]} is in the DataFrame more than once")
 
     folder.mkdir(parents=True, exist_ok=True)
     rows = frame.select(ids, values, *(named(frame, field.name) for field in others))
@@ -99,9 +110,10 @@ def write_shards(
     draft = folder / f"{job}.json"
     replaced: list[str] = []
     try:
-        names = [
-            _raised(pickle.loads(row[0])) for row in map_batches(rows, write, "outcome binary").collect()
-        ]
+        outcomes = [pickle.loads(row[0]) for row in map_batches(rows, write, "outcome binary").collect()]
+        if _may_repeat_an_id(outcomes):
+            _check_unique(frame.select(ids))
+        names = [_raised(outcome).name for outcome in outcomes]
         with open(draft, "w", encoding="utf-8") as file:
             json.dump({"format": 1, "collection": collection, "shards": names}, file, indent=1)
             file.flush()
@@ -161,6 +173,18 @@ def _check_vacant(folder: Path, overwrite: bool) -> None:
         raise ProgrammingError(f"{folder} already holds shards; pass overwrite=True to replace them")
 
 
+def _may_repeat_an_id(outcomes: list[Any]) -> bool:
+    """A shard refuses an id that it has already, so shards whose ranges are apart need no shuffle."""
+    if errors := [outcome for outcome in outcomes if isinstance(outcome, Exception)]:
+        return isinstance(errors[0], IntegrityError)
+    return any(a.greatest_id >= b.least_id for a, b in itertools.pairwise(sorted(outcomes)))
+
+
+def _check_unique(ids: DataFrame) -> None:
+    if repeated := ids.dropna().groupBy("id").count().where("count > 1").first():
+        raise IntegrityError(f"id {repeated[0]} is in the DataFrame more than once")
+
+
 def _sql_type(field: types.StructField) -> str:
     for kinds, name in _SQL_TYPES.items():
         if isinstance(field.dataType, kinds):
@@ -170,9 +194,9 @@ def _sql_type(field: types.StructField) -> str:
     )
 
 
-def _open(path: Path, readonly: bool) -> Connection:
+def _open(path: Path, **options: Any) -> Connection:
     task = TaskContext.get()
-    return connect(path, readonly=readonly, threads=max(int(task.cpus()), 1) if task else 1)
+    return connect(path, threads=max(int(task.cpus()), 1) if task else 1, **options)
 
 
 def _write_partition(
@@ -180,20 +204,46 @@ def _write_partition(
 ) -> Iterator[pa.RecordBatch]:
     task = TaskContext.get()
     path = Path(f"{job}-{task.partitionId() if task else 0:05}-{uuid.uuid4().hex[:12]}.db")
-    outcome: Any = path.name
-    con = None
-    try:
-        with ExitStack() as stack:
-            for batch in batches:
-                if con is None:
-                    con = stack.enter_context(closing(_open(path, readonly=False)))
-                    con.execute(create)
-                    stack.enter_context(con)
+    outcome: Any
+    with tempfile.TemporaryDirectory(prefix="tsdb-") as folder:
+        try:
+            if not (id_range := _build(draft := Path(folder, path.name), collection, create, batches)):
+                return
+            shutil.copyfile(draft, path)
+            filesystem.sync_file(str(path))
+            outcome = _Shard(*id_range, path.name)
+        except _BAD_INPUT as error:
+            outcome = error
+    yield pa.record_batch({"outcome": [pickle.dumps(outcome)]})
+
+
+def _build(
+    path: Path, collection: str, create: str, batches: Iterable[pa.RecordBatch]
+) -> tuple[int, int] | None:
+    """The least and greatest id, if there are any rows."""
+    ends: list[int] = []
+    with closing(_open(path, single_file=True)) as con:
+        # A draft that fails is thrown away, and one with no log gets no file beside it from any reader.
+        con.executescript(
+            "PRAGMA journal_mode = MEMORY; PRAGMA synchronous = OFF; PRAGMA secure_delete = OFF"
+        )
+        con.execute(create)
+        with con:
+            for batch in _joined(batches):
                 _insert(con, collection, batch)
-    except _BAD_INPUT as error:
-        outcome = error
-    if con:
-        yield pa.record_batch({"outcome": [pickle.dumps(outcome)]})
+                ends += (ids := ids_of(batch["id"])).min(), ids.max()
+    return (int(min(ends)), int(max(ends))) if ends else None
+
+
+def _joined(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+    waiting, size = [], 0
+    for batch in batches:
+        waiting.append(batch)
+        if (size := size + batch.nbytes) >= _BYTES_AT_ONCE:
+            yield from pa.Table.from_batches(waiting).combine_chunks().to_batches()
+            waiting, size = [], 0
+    if waiting:
+        yield from pa.Table.from_batches(waiting).combine_chunks().to_batches()
 
 
 def _insert(con: Connection, collection: str, batch: pa.RecordBatch) -> None:
@@ -206,7 +256,7 @@ def _insert(con: Connection, collection: str, batch: pa.RecordBatch) -> None:
 
 def _search(search: Callable[[Connection, str], Any], collection: str, path: Path) -> Any:
     try:
-        with closing(_open(path, readonly=True)) as con:
+        with closing(_open(path, immutable=True)) as con:
             return search(con, collection)
     except _BAD_INPUT as error:
         return error
