@@ -61,6 +61,15 @@ def test_most_rows_in_pages_need_no_search(con, rng):
     assert 10 <= entry["candidates"] / len(ids) < len(ids) / 5
 
 
+def test_windows_of_noise_are_bounded_by_those_cut_beside_them(con, rng):
+    rows = np.lib.stride_tricks.sliding_window_view(rng.normal(size=3063), 64)
+    con.execute("CREATE VIRTUAL TABLE t USING tsdb(band=4)")
+    con.insert("t", rows)
+    scores = con.knn("t", rows, 6)[1][:, -1]
+    assert outliers(con, 5) == sorted(enumerate(scores, 1), key=lambda pair: -pair[1])[:5]
+    assert last_search(con)["candidates"] / len(rows) < len(rows) / 5
+
+
 def test_refusals(con):
     con.execute("CREATE VIRTUAL TABLE t USING tsdb(dtype=float32)")
     assert outliers(con, 1) == []

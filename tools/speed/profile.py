@@ -60,12 +60,13 @@ def _day(bench: Bench, points: int, name: str) -> Result:
     return Result(name, whole, "10 × the time for a tenth", Measure(10 * tenth.value))
 
 
-def _outliers(bench: Bench, source: str, count: int, name: str) -> Result:
+def _outliers(bench: Bench, source: str, count: int, name: str, shuffled: bool = True) -> Result:
     if source == "walk":
         rows = datasets.walks(count + 100, LENGTH, dtype=np.float32)
     else:
         windows = np.lib.stride_tricks.sliding_window_view(_series(bench, source, 2**31).astype("f4"), LENGTH)
-        rows = windows[np.random.default_rng(0).permutation(len(windows))[: count + 100]]
+        starts = np.random.default_rng(0).permutation(len(windows))[: count + 100]
+        rows = windows[starts if shuffled else np.r_[starts[:100], np.sort(starts[100:])]]
     queries, rows = rows[:100], rows[100:]
     with database(rows, f"{_DEFINITION}, dtype=float32") as con:
         con.execute("SELECT * FROM dtw_outliers(1) WHERE among = '[1, 2, 3, 4, 5, 6, 7]'").fetchall()
@@ -91,5 +92,7 @@ def cases(bench: Bench) -> Iterator[Result]:
                 yield Result(name, ours, "pyscamp", _pyscamp(points // 4))
         if bench.wants(name := f"dtw_outliers: {source}", data=public):
             yield _outliers(bench, source, bench.scaled(2**20), name)
+        if public and bench.wants(name := f"outliers of rows in order: {source}", data=True):
+            yield _outliers(bench, source, bench.scaled(2**20), name, shuffled=False)
     if bench.wants(name := "discords in a day of ECG", data=True):
         yield _day(bench, bench.scaled(2 * 10**7), name)

@@ -5,8 +5,9 @@ among the highest are then searched for, and a search ends once it shows that it
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from typing import TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -24,10 +25,15 @@ from tsdb.search.threads import Brake
 from tsdb.store.collection import Collection, Ids
 from tsdb.store.spans import Spans
 
+Result = TypeVar("Result")
+
 _LOT_VALUES, _LOT_ROWS = 1 << 20, 16 * PAGE_ROWS  # The most that are read at once.
 # The rows whose first bounds are in this top share try so many more others, from all of their lot.
 _SECOND_SHARE, _SECOND_TRIES = 1 / 16, 11
 _SAMPLED_LOTS = 32  # That show where the share begins.
+# Once one row in so many has needed a search, rows are bounded again by those of nearby ids. Cycles or
+# windows that were cut from a recording in turn are alike in ways that their pages' summaries miss.
+_PATIENCE = 64
 _LEAST_SEARCHES = 32  # In a batch.
 _HEADROOM = 0.95  # A search may end at this share of the level that the bounds have come down to.
 
@@ -49,7 +55,11 @@ class Outliers:
             self._bound_by_pages(bounds, lambda share: report(share / 2))
         unsettled, best = np.flatnonzero(wanted), np.empty(0, np.int64)
         total, least, batch = len(unsettled), 0.0, _LEAST_SEARCHES
+        patience = len(wanted) // _PATIENCE if k < total else math.inf
         while len(unsettled):
+            if patience < 0 and len(unsettled) > len(wanted) // _PATIENCE:
+                self._bound_by_ids(bounds)
+                patience = math.inf
             chosen = unsettled
             if len(unsettled) > batch:
                 chosen = unsettled[np.argpartition(-bounds[unsettled], batch)[:batch]]
@@ -63,7 +73,7 @@ class Outliers:
                 best = self._ranked(best, bounds)[:k]
                 least = bounds[best[-1]]
             unsettled = unsettled[(bounds[unsettled] >= least) & ~np.isin(unsettled, settled)]
-            batch += batch // 4
+            patience, batch = patience - len(chosen), batch + batch // 4
             report(1 - len(unsettled) / total / 2)
         best = self._ranked(best, bounds)
         return self.rows.ids[best], bounds[best]
@@ -90,40 +100,56 @@ class Outliers:
         return scores
 
     def _bound_by_pages(self, bounds: NDArray[np.float64], report: Report) -> None:
-        settings, runner, neighbors = self.collection.settings, self.collection.store.runner, self.neighbors
-        brake, done, high = Brake(runner), 0, 0.0
-        poll = brake.for_others if runner.threads > 1 else brake.for_caller
+        neighbors, high, sample, done = self.neighbors, 0.0, np.empty(0), 0
 
-        def bound(alike: tuple[Ids, NDArray[np.float64]]) -> NDArray[np.float64]:
-            """Bound a lot's rows, and return what their own pages gave."""
-            lot, values = alike
-            block, normal = Block(values, self.options.band, settings.mode, poll), self.normal[lot]
-            pages = np.split(np.arange(len(lot)), range(PAGE_ROWS, len(lot), PAGE_ROWS))
-            first = np.concatenate(
-                [block.bounds(page, page[normal[page]], neighbors, neighbors) for page in pages]
-            )
-            bounds[lot], again = first, np.flatnonzero(first >= high)
-            second = block.bounds(again, np.flatnonzero(normal), neighbors, neighbors + _SECOND_TRIES)
-            bounds[lot[again]] = np.minimum(first[again], second)
-            return first
+        def bound(lot: Ids, block: Block) -> NDArray[np.float64]:
+            """Returns what the rows' own pages gave."""
+            own, normal = np.arange(len(lot)), self.normal[lot]
+            pages = np.split(own, range(PAGE_ROWS, len(lot), PAGE_ROWS))
+            tried = np.hstack([block.likeliest(page, page[normal[page]], neighbors) for page in pages])
+            bounds[lot] = first = block.bounds(own, tried, neighbors)
+            again = own[first >= high]
+            tried = block.likeliest(again, own[normal], neighbors + _SECOND_TRIES)
+            bounds[lot[again]] = np.minimum(first[again], block.bounds(again, tried, neighbors))
+            return np.asarray(first)
 
-        sample = np.empty(0)
-        for number, first in enumerate(runner.map(bound, self._alike(), brake.pull)):
+        for number, first in enumerate(self._map_lots(bound, self.rows.places)):
             if number < _SAMPLED_LOTS:
                 sample = np.concatenate([sample, first[::4]])
                 high = np.quantile(sample, 1 - _SECOND_SHARE, method="lower")
             done += len(first)
             report(done / len(bounds))
 
-    def _alike(self) -> Iterator[tuple[Ids, NDArray[np.float64]]]:
-        """Lots of rows of one length that are stored together, and their values, in a shuffled order."""
-        lengths, channels, lots = self.rows.lengths, self.collection.settings.channels, []
-        order = np.argsort(lengths, kind="stable")
+    def _bound_by_ids(self, bounds: NDArray[np.float64]) -> None:
+        steps = np.arange(1, self.neighbors // 2 + 2)[:, None]
+
+        def bound(lot: Ids, block: Block) -> None:
+            own = np.arange(len(lot))
+            beside = np.vstack([own - steps, own + steps])
+            usable = (beside >= 0) & (beside < len(lot)) & self.normal[lot].take(beside, mode="clip")
+            found = block.bounds(own, np.where(usable, beside, own), self.neighbors)
+            bounds[lot] = np.minimum(bounds[lot], found)
+
+        for _ in self._map_lots(bound, self.rows.ids):
+            pass
+
+    def _map_lots(self, work: Callable[[Ids, Block], Result], keys: Ids) -> Iterator[Result]:
+        """Work on lots of rows of one length whose keys are near, in a shuffled order."""
+        settings, runner, lengths = self.collection.settings, self.collection.store.runner, self.rows.lengths
+        brake, order, lots = Brake(runner), np.lexsort((keys, lengths)), []
+        poll = brake.for_others if runner.threads > 1 else brake.for_caller
         for same in np.split(order, np.flatnonzero(np.diff(lengths[order])) + 1):
-            step = min(_LOT_VALUES // (int(lengths[same[0]]) * channels), _LOT_ROWS)
+            step = min(_LOT_VALUES // (int(lengths[same[0]]) * settings.channels), _LOT_ROWS)
             step = step // PAGE_ROWS * PAGE_ROWS or step
             if min(step, len(same)) > self.neighbors:
                 lots += np.split(same, range(step, len(same), step))
-        for at in np.random.default_rng(0).permutation(len(lots)):
+
+        def read(at: int) -> tuple[Ids, NDArray[np.float64]]:
             values = read_spans(self.collection, self.rows.take(lots[at]), self.log)
-            yield lots[at], values.reshape(len(lots[at]), -1, channels)
+            return lots[at], values.reshape(len(lots[at]), -1, settings.channels)
+
+        return runner.map(
+            lambda lot: work(lot[0], Block(lot[1], self.options.band, settings.mode, poll)),
+            map(read, np.random.default_rng(0).permutation(len(lots)).tolist()),
+            brake.pull,
+        )
