@@ -62,6 +62,31 @@ def test_a_row_of_several_tiles_with_flat_stretches(path, rng):
     con.close()
 
 
+def check_long_windows(con, seed):
+    """Too many cells for the naive loop, so every pair's distance comes from a matrix of the windows."""
+    rng = np.random.default_rng(seed)
+    size, band, channels = [(100, 0, 1), (83, 7, 2), (130, "full", 1), (96, "itakura", 1)][seed % 4]
+    options = f"normalize={['zscore', 'shared', 'none'][seed % 3]}, channels={channels}, band='{band}'"
+    series = awkward(rng, KINDS[seed % len(KINDS)], 6 * size, channels)
+    starts = np.arange(len(series) - size + 1)
+    for name, rows in ("t", [series]), ("cut", [series[start : start + size] for start in starts]):
+        con.execute(f"DROP TABLE IF EXISTS {name}")
+        con.execute(f"CREATE VIRTUAL TABLE {name} USING tsdb({options})")
+        con.insert(name, [tsdb.pack(row) for row in rows])
+    distances = np.zeros((len(starts), len(starts)))
+    distances[np.triu_indices(len(starts), 1)] = con.distances("cut")[1]
+    distances = np.where(abs(starts[:, None] - starts) < size, np.inf, distances + distances.T)
+    pairs = [(1, start) for start in starts], distances, size
+    assert ask(con, "dtw_discords", size, 3, collection="t") == naive.discords(*pairs, k=3)
+    for k in 1, 2:
+        assert ask(con, "dtw_motifs", size, k, collection="t") == naive.motifs(*pairs, {1: series}, k=k)
+
+
+@pytest.mark.parametrize("seed", [0, 9, 7])
+def test_long_windows(con, seed):
+    check_long_windows(con, seed)
+
+
 def test_a_fault_that_recurs_is_found_only_with_normal_until(con, rng):
     series = np.sin(np.arange(6000) / 8) + rng.normal(scale=0.01, size=6000)
     series[1500:1505] += 0.3
