@@ -1,12 +1,14 @@
 """What only a database of one file does. The model, crash, copying and damage tests run on both kinds."""
 
 import os
+import re
 import shutil
 import sqlite3
 import subprocess
 import sys
 import tracemalloc
 from contextlib import closing
+from pathlib import Path
 
 import apsw
 import numpy as np
@@ -15,6 +17,7 @@ import pytest
 import tsdb
 from tests.format.contents import copy_of
 from tests.store.helpers import build, contents, numbered, problems, walks
+from tsdb.cli import main
 from tsdb.store.single_file import protocol
 
 ROWS = [*walks(600), walks(1, 40_000)[0]]
@@ -197,3 +200,31 @@ def test_immutable_never_reads_a_part_of_the_commits(path):
             contents(con)
         with pytest.raises(tsdb.OperationalError, match="in use or was not closed"):
             tsdb.connect(path, immutable=True)
+
+
+def test_the_manuals_examples_run(tmp_path, monkeypatch):
+    text = (Path(__file__).parents[2] / "docs/desktop.md").read_text(encoding="utf-8")
+    blocks = re.findall(r"```python\n(.*?)```", text, re.DOTALL)
+    examples = [block for block in blocks if "shipped.db" in block]
+    monkeypatch.chdir(tmp_path)
+    exec("".join(examples), {})
+    assert (len(examples), sorted(os.listdir())) == (2, ["gestures.db", "shipped.db"])
+
+
+def test_the_command_line_and_sqlalchemy_choose_the_kind(tmp_path, monkeypatch):
+    sqlalchemy = pytest.importorskip("sqlalchemy")
+    monkeypatch.chdir(tmp_path)
+    np.save("rows.npy", walks(600))
+    assert main(["load", "one.db", "t", "rows.npy", "--single-file"]) == 0
+    assert main(["load", "failed.db", "t", "rows.npy", "--single-file", "--length", "3"]) == 1
+    assert main(["backup", "one.db", "two.db", "--sidecar"]) == 0
+    assert main(["backup", "two.db", "three.db", "--single-file"]) == 0
+    assert main(["sql", "three.db", "--immutable", "SELECT count(*) FROM t"]) == 0
+    engine = sqlalchemy.create_engine("sqlite+tsdb:///four.db?single_file=true")
+    with engine.begin() as con:
+        con.exec_driver_sql("CREATE VIRTUAL TABLE t USING tsdb()")
+    engine.dispose()
+    assert not Path("three.db-shm").exists()
+    names = {name for name in os.listdir() if not name.endswith(("-wal", "-shm"))}
+    assert names == {"rows.npy", "one.db", "two.db", "two.db-lmdb", "three.db", "four.db"}
+    assert is_whole("three.db", walks(600))

@@ -92,8 +92,10 @@ def _shards(con: tsdb.Connection, frame: Any, rows: Any) -> Iterator[Result]:
     with tempfile.TemporaryDirectory() as folder:
         there = timed(lambda: write_shards(frame, folder, normalize="zscore"))
         reading = timed(lambda: frame.mapInArrow(discard, "id long").collect())
-        note = f"Spark takes {reading.value:.1f} s to hand Python the rows"
-        yield Result(f"Spark shards, writing {len(rows):,} × 256", there, _PEER, timed(load), note)
+        note, here = f"Spark takes {reading.value:.1f} s to hand Python the rows", timed(load)
+        yield Result(f"Spark shards, writing {len(rows):,} × 256", there, _PEER, here, note)
+        there = timed(lambda: write_shards(frame, folder, overwrite=True, normalize="zscore"))
+        yield Result("Spark shards, writing again", there, _PEER, timed(load), "both sides are warm")
         there = timed(lambda: found.append(dtw_knn(frame.sparkSession, folder, queries, 10, "10%")), 2)
     here = timed(lambda: found.append(con.knn("t", queries, 10, "10%")), 2)
     assert np.array_equal(found[0], found[-1])

@@ -48,7 +48,7 @@ from tsdb.store import definition, filesystem
 Neighbours = tuple[NDArray[np.int64], NDArray[np.float64]]
 
 _LIST = "shards.json"
-_BYTES_AT_ONCE = 256 << 20  # Rows that are inserted together need no merging afterwards.
+_BYTES_AT_ONCE = 64 << 20  # Enough that a usual partition's runs need no merging.
 _TAKEN = {"self", "collection", "X", "ids", "on_conflict"}  # By the parameters of Connection.insert.
 _BAD_INPUT = DataError, IntegrityError, ProgrammingError  # Returned from tasks: no retry would help.
 _SQL_TYPES = {
