@@ -14,7 +14,7 @@ from tsdb.store.values import KeyRange
 
 PIECE_BYTES = 32 << 10
 _PIECE_BITS = 16  # A row's id is its value's key, and then its own number: room for more than a BLOB's 1 GB.
-_KEY_LIMIT = 1 << (63 - _PIECE_BITS)
+KEY_LIMIT = 1 << (63 - _PIECE_BITS)
 
 # `writer` is random, and tells a value from one that had its key in a transaction that was rolled back.
 CREATION = "CREATE TABLE main.tsdb_values(id INTEGER PRIMARY KEY, writer INTEGER, piece BLOB)"
@@ -59,10 +59,10 @@ class Pieces:
         return {row >> _PIECE_BITS for (row,) in self._db.execute("SELECT id FROM main.tsdb_values")}
 
     def delete(self, ranges: Iterable[KeyRange]) -> None:
-        ids = [(first << _PIECE_BITS, stop << _PIECE_BITS) for first, stop in ranges if stop < _KEY_LIMIT]
+        ids = [(first << _PIECE_BITS, stop << _PIECE_BITS) for first, stop in ranges if stop < KEY_LIMIT]
         self._db.executemany("DELETE FROM main.tsdb_values WHERE id >= ? AND id < ?", ids)
 
     def _first_id(self, key: int) -> int:
-        if not 0 < key < _KEY_LIMIT:
+        if not 0 < key < KEY_LIMIT:
             raise self.damaged(f"{key} is no value's key")
         return key << _PIECE_BITS

@@ -15,7 +15,7 @@ from typing import Any
 import apsw
 
 from tsdb.store.single_file.cache import CachePin, Copy, cost, slab_sizes
-from tsdb.store.single_file.pieces import Pieces
+from tsdb.store.single_file.pieces import KEY_LIMIT, Pieces
 from tsdb.store.values import KeyRange, Pin, Put, ValueStore
 
 CACHE_BYTES = 512 << 20
@@ -85,7 +85,7 @@ class SingleFileValues(ValueStore):
 
     def prepare_write(self) -> int:
         found = self._db.execute("SELECT next_key FROM main.tsdb_store").get
-        if type(found) is not int or found < 1:
+        if type(found) is not int or not 0 < found < KEY_LIMIT:
             raise self._pieces.damaged("its table tsdb_store is malformed")
         return found
 
