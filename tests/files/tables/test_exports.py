@@ -18,6 +18,7 @@ def table(head, line, values=(4.5, 5, 6.5)):
         table("t\tv\tComment\n", "{t}\t{v}"),
         table("t\tv\tComment\n", "{t}\t{v}").replace("4.5", "4.5\tstarted"),
         table("t,v\n", "{t},{v} m/s2"),
+        table("t,v\n", "{t},{v}\u00a0bar"),
         table("t;v\n", "{t};{v}°C").replace(".", ","),
         table("", "#group,a,b\nsite,t,v\nx,{t},{v}\n"),
         table("", "\ufefft,v\n{t},{v}"),
@@ -114,3 +115,14 @@ def test_a_monash_file_may_have_no_times(run):
 )
 def test_a_bad_monash_line_is_named(run, frequency, lines, message):
     assert message in run.refuses(TSF.format(frequency) + lines, name="a.tsf")
+
+
+def test_classes_beside_small_counts_are_doubted_but_a_quiet_first_step_is_not(run, rng):
+    level = rng.integers(0, 16, (120, 1))
+    counts = level + rng.integers(0, 4, (120, 6))
+
+    def text(first):
+        return "".join(",".join(map(str, row)) + "\n" for row in np.c_[first, counts])
+
+    assert "could be labels or values" in run.refuses(text(rng.integers(1, 8, 120)))
+    assert "120 series of 7 points" in run.load(text(level // 2))

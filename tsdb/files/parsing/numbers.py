@@ -12,7 +12,7 @@ _NUMBER = re.compile(r"[-+−]?(?:\d++[.,]?\d*+|[.,]\d+)(?:[eE][-+]?\d+)?")
 _SEPARATOR = "[,'’ \u00a0\u202f]"
 _GROUPED = re.compile(rf"[-+−]?[1-9]\d{{0,2}}(?:{_SEPARATOR}\d{{3}})+(?:\.\d+)?")
 _AMBIGUOUS = re.compile(r"[-+−]?[1-9]\d{0,2}[.,]\d{3}")
-_WITH_UNIT = re.compile(r"(.*?\d) ?((?![eE]\b|[eE][-+]?\d)(?:[^\W\d]|[%°‰€£$]).{0,11})")
+_WITH_UNIT = re.compile(r"(.*?\d)\s?((?![eE]\b|[eE][-+]?\d)(?:[^\W\d]|[%°‰€£$]).{0,11})")
 _SWAPPED_MARKS = str.maketrans(",.", ".,")
 
 
