@@ -1,17 +1,23 @@
 """Lines of text in blocks, which DuckDB splits into cells and converts on several threads."""
 
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Future
+from typing import Any, NamedTuple, TypeVar
 
 import nanoarrow
 import numpy as np
 from numpy.typing import NDArray
 
-from tsdb.files.duck import arrow_batches, arrow_table
+from tsdb.files.duck import MOST_THREADS, arrow_batches, arrow_table
 from tsdb.files.parsing.numbers import number_sql
 from tsdb.files.source import Source
+from tsdb.runner import Runner, finish
 from tsdb.sqltext import quote_text
 
+Result = TypeVar("Result")
+
+_BLOCKS_AHEAD = 24
 SEPARATOR = "\x1f"  # Between cells whose quotes have been taken off, and which may hold any delimiter.
 
 
@@ -60,3 +66,19 @@ class Converter:
                 if not any(batch.child(0).child(0).view().null_count for batch in batches):
                     break
         return list(zip(*(batch.children for batch in batches)))
+
+
+def parsed(source: Source, parse: Callable[[Lines], Result], blocks: Iterable[Lines]) -> Iterator[Result]:
+    """As `Runner.map`, but far ahead and on other threads, to go on while the store waits for the disk."""
+    if source.runner.threads == 1:
+        yield from source.runner.map(parse, blocks)
+        return
+    parsers, running = Runner(min(source.runner.threads, MOST_THREADS)), deque[Future[Result]]()
+    source.cleanup.callback(parsers.close)
+    source.cleanup.callback(finish, running)
+    for lines in blocks:
+        running.append(parsers.submit(parse, lines))
+        if len(running) > _BLOCKS_AHEAD:
+            yield source.runner.result(running.popleft())
+    while running:
+        yield source.runner.result(running.popleft())

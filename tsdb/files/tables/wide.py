@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterator
-from contextlib import closing
 from typing import Any
 
 import numpy as np
@@ -12,7 +11,7 @@ from tsdb.files.formats.parquet import ParquetTable
 from tsdb.files.formats.text import TextTable
 from tsdb.files.guess.columns import WideColumns, find_columns
 from tsdb.files.guess.totals import without_totals
-from tsdb.files.parsing.lines import SEPARATOR, Converter, Lines
+from tsdb.files.parsing.lines import SEPARATOR, Converter, Lines, parsed
 from tsdb.files.parsing.numbers import is_number, is_text
 from tsdb.files.parsing.records import Chunk, Record, batches, converted
 from tsdb.files.source import NewRows, Source
@@ -66,8 +65,8 @@ class _WideText:
         more += [f"coalesce(cells[{at + 1}], '')" for at in wide.kept]
         values = channels[0] if len(channels) == 1 else f"list_concat({', '.join(channels)})"
         converter = Converter(source, wide.decimal, values, more)
-        made: Any = source.runner.map(lambda lines: (lines, *self._chunk(lines, converter(lines))), blocks)
-        for lines, chunk, unusual in source.cleanup.enter_context(closing(made)):
+        made = parsed(source, lambda lines: (lines, *self._chunk(lines, converter(lines))), blocks)
+        for lines, chunk, unusual in made:
             unwanted = np.zeros(len(lines.numbers), bool)
             unwanted[unusual] = [not self._is_row(lines.numbers[at], lines.cells(at)) for at in unusual]
             yield from chunk.without(unwanted)
