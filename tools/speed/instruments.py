@@ -3,10 +3,10 @@
 Each side is a process of its own, timed from start to exit.
 """
 
+import sys
 from collections.abc import Iterator
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any
 
 import numpy as np
 
@@ -26,13 +26,13 @@ _READERS = {
 
 
 def cases(bench: Bench) -> Iterator[Result]:
-    points = RATE * bench.scaled(86_400)
-    beats = 300 * np.sin(np.arange(points, dtype=np.float32) / 95) ** 40
-    counts = np.random.default_rng(0).integers(-9, 9, (points, 2), np.int16) + beats.astype(np.int16)[:, None]
     for suffix, (library, reading) in _READERS.items():
         if bench.wants(name := f"load: a day as .{suffix}"):
             with TemporaryDirectory() as folder:
-                write(path := Path(folder, f"day.{suffix}"), counts)
+                # Not here, as a process starts with its parent's peak of memory.
+                run_python(
+                    "-m", __name__, str(path := Path(folder, f"day.{suffix}")), str(bench.scaled(86_400))
+                )
                 ours, resident = run_python("-m", "tsdb", "load", f"{folder}/x.db", "t", str(path))
                 theirs, peak = run_python(
                     "-c", f"import sys, {library}; path = sys.argv[1]; {reading}", str(path)
@@ -41,7 +41,11 @@ def cases(bench: Bench) -> Iterator[Result]:
             yield Result(name, ours, f"{library} reads it", theirs, note)
 
 
-def write(path: Path, counts: Any) -> None:
+def write(path: Path, seconds: int) -> None:
+    beats = 300 * np.sin(np.arange(RATE * seconds, dtype=np.float32) / 95) ** 40
+    counts = (
+        np.random.default_rng(0).integers(-9, 9, (len(beats), 2), np.int16) + beats.astype(np.int16)[:, None]
+    )
     leads = ["II", "V"]
     if path.suffix == ".hea":
         import wfdb
@@ -77,3 +81,7 @@ def write(path: Path, counts: Any) -> None:
         import soundfile
 
         soundfile.write(path, counts, RATE)
+
+
+if __name__ == "__main__":
+    write(Path(sys.argv[1]), int(sys.argv[2]))
