@@ -1,3 +1,5 @@
+import sys
+
 import numpy as np
 import pytest
 
@@ -19,3 +21,19 @@ def con(path):
     connection = tsdb.connect(path)
     yield connection
     connection.close()
+
+
+@pytest.fixture(autouse=True)
+def only_listed_signatures():
+    """A frozen application would have to compile any other. Tests that call a kernel must do as tsdb does."""
+    yield
+    if jit := sys.modules.get("tsdb.kernels.compiler.jit"):
+        from tsdb.kernels.precompile import is_listed
+
+        called, jit.CALLED[:] = jit.CALLED[:], []
+        missing = [
+            (kernel.name, kinds)
+            for kernel, kinds in called
+            if kernel.__module__.startswith("tsdb.") and not is_listed(kernel.name, kinds)
+        ]
+        assert not missing, "add these to tsdb/kernels/signatures.py"

@@ -20,6 +20,15 @@ MAX_THREADS = 1024
 _POLL_SECONDS = 0.02
 _task = threading.local()
 
+# A forked child would inherit the locks of `interruptibly`'s work, but not its thread. So a fork waits.
+_one_at_a_time = threading.RLock()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=_one_at_a_time.acquire,
+        after_in_parent=_one_at_a_time.release,
+        after_in_child=_one_at_a_time.release,
+    )
+
 
 def available_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
@@ -40,12 +49,46 @@ def poll_task(_: object = None) -> None:
     getattr(_task, "poll", bool)()
 
 
-def _as_task(poll: Callable[[], object], function: Callable[[Item], Result], item: Item) -> Result:
+def as_task(poll: Callable[[], object], function: Callable[..., Result], *arguments: Any) -> Result:
+    """Call a function, in which `poll_task` is `poll`."""
     outer, _task.poll = getattr(_task, "poll", bool), poll
     try:
-        return function(item)
+        return function(*arguments)
     finally:
         _task.poll = outer
+
+
+def interruptibly(work: Callable[[], Result]) -> Result:
+    """Wait, polling, while another thread does work that can poll only rarely: compiling.
+
+    If the wait is given up, the work goes on until its next `poll_task`.
+    """
+    future: Future[Result] = Future()
+    given_up = False
+
+    def check() -> None:
+        if given_up:
+            raise SystemExit  # Unlike an Exception, the compiler does not take it for a fault in the code.
+
+    def run() -> None:
+        try:
+            with _one_at_a_time:
+                future.set_result(as_task(check, work))
+        except BaseException as error:
+            future.set_exception(error)
+
+    thread = threading.Thread(target=run, name="tsdb-compiler", daemon=False)
+    try:
+        thread.start()
+    except RuntimeError:  # Python is exiting.
+        return work()
+    try:
+        while not wait([future], _POLL_SECONDS).done:
+            poll_task()
+    finally:
+        given_up = True
+    thread.join()
+    return future.result()
 
 
 class Runner:
@@ -76,7 +119,7 @@ class Runner:
 
     def call(self, function: Callable[[Item], Result], item: Item) -> Result:
         """`function` of one item, on this thread."""
-        return _as_task(self.poll, function, item)
+        return as_task(self.poll, function, item)
 
     def offer(self, function: Callable[..., Result], *arguments: Any) -> Future[Result] | None:
         """Hand work to another thread if there is one: pools refuse it once the main thread has ended."""
@@ -127,7 +170,7 @@ class Runner:
                 if self.threads == 1:
                     yield self.call(function, item)
                     continue
-                running.append(self.submit(_as_task, check, function, item))
+                running.append(self.submit(as_task, check, function, item))
                 if len(running) > self.threads + 1:
                     self.result(running[0])
                     yield running.popleft().result()

@@ -11,25 +11,35 @@ from pathlib import Path
 import numba
 import pytest
 
-from tsdb import errors
-from tsdb.kernels.compiler import cache, jit
+from tsdb import errors, runner
+from tsdb.kernels.compiler import cache, jit, pipeline, processors, sources
 
 ROOT = Path(__file__).parents[2]
 INNER = """
-from tsdb.kernels.compiler.jit import routine
+from tsdb.kernels.compiler.jit import linked, routine
 from tsdb.limits import STEP
 
 @routine
 def step(x):
     return x + STEP
+
+@linked
+def root(x: float, most: int) -> float:
+    if x > most:
+        raise ValueError("too large")
+    return x ** 0.5
 """
 OUTER = """
-from tsdb.kernels.inner import step
+from tsdb.kernels.inner import root, step
 from tsdb.kernels.compiler.jit import kernel
 
 @kernel
 def twice(x):
     return step(step(x))
+
+@kernel
+def hypotenuse(x, y):
+    return root(x * x + y * y, 100)
 """
 REPORT = "print(twice(1), 'cached' if twice.stats.cache_hits else 'compiled')"
 
@@ -37,21 +47,20 @@ REPORT = "print(twice(1), 'cached' if twice.stats.cache_hits else 'compiled')"
 @pytest.fixture
 def install(tmp_path):
     package = tmp_path / "tsdb"
-    (package / "kernels" / "compiler").mkdir(parents=True)
-    for module in jit, cache:
-        shutil.copy(module.__file__, package / "kernels" / "compiler")
-    shutil.copy(errors.__file__, package)
-    sources = {"__init__": "", "limits": "STEP = 1", "kernels/inner": INNER, "kernels/outer": OUTER}
-    for name, source in sources.items():
+    shutil.copytree(Path(jit.__file__).parent, package / "kernels" / "compiler")
+    for module in errors, runner:
+        shutil.copy(module.__file__, package)
+    files = {"__init__": "", "limits": "STEP = 1", "kernels/inner": INNER, "kernels/outer": OUTER}
+    for name, source in files.items():
         (package / f"{name}.py").write_text(source)
     return tmp_path
 
 
-def run(install, first="pass"):
+def run(install, first="pass", **variables):
     done = subprocess.run(
         [sys.executable, "-B", "-c", f"from tsdb.kernels.outer import twice; {first}; {REPORT}"],
         cwd=install,
-        env={**os.environ, "TSDB_CACHE_DIR": str(install / "cache")},
+        env={**os.environ, "TSDB_CACHE_DIR": str(install / "cache"), **variables},
         capture_output=True,
         text=True,
     )
@@ -72,6 +81,24 @@ def test_damage_and_edits_cost_only_a_compilation(install):
     # An upgrade under a running process must not file the old code as the new.
     assert run(install, "open('tsdb/limits.py', 'w').write('STEP = 10')") == "3 compiled"
     assert run(install) == "21 compiled"
+
+
+def test_a_linked_routine_is_cached_on_its_own_and_may_raise(install):
+    call = "from tsdb.kernels.outer import hypotenuse as h; print(h(3, 4), len(h.stats.cache_hits), end=' ')"
+    assert run(install, call) == "5.0 0 3 compiled"
+    next((install / "cache").glob("root-*")).unlink()
+    assert run(install, call) == "5.0 1 3 cached"
+    with pytest.raises(AssertionError, match="ValueError: too large"):
+        run(install, f"{call}; h(30, 40)")
+
+
+@pytest.mark.skipif("x86-64-v3" not in processors.runnable_levels(), reason="needs AVX2")
+def test_carried_code_runs_only_where_the_processor_has_its_features(install):
+    carried, features = install / cache.CARRIED, processors.features_of("x86-64-v3")
+    run(install, TSDB_CACHE_DIR=str(carried), **processors.variables_for("x86-64-v3"))
+    assert run(install, NUMBA_CPU_FEATURES=features) == "3 cached"
+    assert not (install / "cache").exists()
+    assert run(install, NUMBA_CPU_FEATURES=features.replace("+fma", "-fma")) == "3 compiled"
 
 
 def test_an_unusable_cache_folder(install):
@@ -123,12 +150,12 @@ def test_a_routine_runs_only_inside_a_kernel():
 )
 def test_every_form_of_import_is_followed_and_no_further(tmp_path, monkeypatch, statement, followed):
     (tmp_path / "tsdb" / "a").mkdir(parents=True)
-    sources = {"__init__": "", "a/__init__": "X = 1", "a/b": "from . import own", "a/c": "from .b import X"}
-    for name, source in {**sources, "a/own": statement}.items():
+    files = {"__init__": "", "a/__init__": "X = 1", "a/b": "from . import own", "a/c": "from .b import X"}
+    for name, source in {**files, "a/own": statement}.items():
         (tmp_path / "tsdb" / f"{name}.py").write_text(source)
-    monkeypatch.setattr(cache, "_ROOT", tmp_path)
-    monkeypatch.setattr(cache, "_read", cache._read.__wrapped__)
-    hashed = {name.rpartition(".")[2] for name, _ in cache._sources.__wrapped__("tsdb.a.own")}
+    monkeypatch.setattr(sources, "ROOT", tmp_path)
+    monkeypatch.setattr(sources, "_read", sources._read.__wrapped__)
+    hashed = {name.rpartition(".")[2] for name, _ in sources.sources_of.__wrapped__("tsdb.a.own")}
     assert hashed == {"own", *followed.split()}
 
 
@@ -139,9 +166,11 @@ def test_a_change_in_numba_is_no_silent_compilation(install):
 
 
 def test_numba_still_has_every_method_that_is_overridden():
-    for ours in jit._Dispatcher, jit._Routine, jit._RoutineCompiler, jit._IntermediateCode, cache.DiskCache:
-        methods = {name for name, member in vars(ours).items() if callable(member)} - {"_path"}
-        assert methods
+    classes = [value for value in vars(pipeline).values() if isinstance(value, type)]
+    classes = [ours for ours in classes if ours.__module__ == pipeline.__name__]
+    for ours in {jit._Dispatcher, jit._Routine, jit.Compiled, *classes} - {pipeline._Typing}:
+        methods = {name for name in vars(ours) if not name.startswith(("__", "_abc"))}
+        methods -= {"attributes", "returns", "types_of", "obtain", "_load"}
         assert not methods - set(dir(ours.__base__)), ours
 
 

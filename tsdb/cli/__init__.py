@@ -11,6 +11,7 @@ from importlib import import_module
 import apsw
 
 from tsdb.cli.parser import build_parser
+from tsdb.cli.progress import explained_waits
 from tsdb.cli.terminal import escaped_output
 from tsdb.errors import Error
 
@@ -20,7 +21,7 @@ _INTERRUPTED, _PIPE_CLOSED = 130, 141  # What a shell reports for SIGINT and SIG
 def main(argv: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
-    with escaped_output():
+    with escaped_output(), explained_waits():
         return _run(build_parser().parse_args((sys.argv[1:] if argv is None else argv) or ["--help"]))
 
 

@@ -13,7 +13,7 @@ from tsdb.dbapi.opening import fold_log, open_database
 from tsdb.dbapi.translation import translated
 from tsdb.errors import ProgrammingError
 from tsdb.extension.registration import open_session
-from tsdb.runner import Progress
+from tsdb.runner import Progress, as_task
 from tsdb.store import forks
 from tsdb.store.store import require_single_file
 
@@ -70,9 +70,9 @@ class Guard:
             try:
                 self._depth += 1
                 if self._check_unchanged is None:
-                    return function(*arguments)
+                    return as_task(self.session.runner.poll, function, *arguments)
                 self._check_unchanged()
-                result = function(*arguments)
+                result = as_task(self.session.runner.poll, function, *arguments)
                 self._check_unchanged()
                 return result
             except BaseException as error:

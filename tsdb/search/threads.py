@@ -7,7 +7,7 @@ from typing import Any
 from tsdb.bands import Band
 from tsdb.errors import DataError
 from tsdb.kernels.dtw.refine import Counters, Refiner
-from tsdb.runner import Runner, finish
+from tsdb.runner import Runner, as_task, finish
 from tsdb.series import Series
 from tsdb.store.definition import Settings
 
@@ -29,7 +29,7 @@ class Brake:
         self._pulled = False
         self.for_caller, self.for_others = runner.poll, self._check
 
-    def _check(self, _: int) -> None:
+    def _check(self, _: int = 0) -> None:
         if self._pulled:
             raise CancelledError
 
@@ -44,7 +44,7 @@ def run_together(runner: Runner, brake: Brake, jobs: Sequence[Callable[[], Any]]
     """Run the first job on this thread and the rest on others. The first could do all the work alone."""
     others: list[Future[Any]] = []
     try:
-        others += filter(None, map(runner.offer, jobs[1:]))
+        others += filter(None, (runner.offer(as_task, brake.for_others, job) for job in jobs[1:]))
         jobs[0]()
         for other in others:
             if not other.cancel():  # One that has not begun has nothing left to do.

@@ -1,6 +1,19 @@
-"""The kernel cache is keyed by tsdb's source, so a frozen app must carry that source."""
+"""Has a frozen application carry every kernel, compiled for each level of processor."""
 
 from pathlib import Path
+from typing import Any
 
-module_collection_mode = "pyz+py"
-datas = [(str(Path(__file__).parents[2] / "store" / "lock_hooks.ll"), "tsdb/store")]
+from PyInstaller.config import CONF
+
+from tsdb.integrations.pyinstaller import carried
+
+module_collection_mode = "pyz+py"  # Compiled kernels are known by a hash of their source.
+hiddenimports = ["tsdb.files.keywords"]  # For `con.load` and `con.export`.
+# tsdb only takes these libraries' objects, so an application that has any imports the library itself.
+excludedimports = ["pandas", "polars", "pyarrow"]
+
+
+def hook(api: Any) -> None:
+    work = Path(CONF["workpath"], "tsdb")
+    api.add_datas(carried.kernels(work))
+    api.add_binaries(carried.stripped_llvm(work))

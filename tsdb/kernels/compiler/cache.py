@@ -3,17 +3,20 @@
 numba's own cache misses an edit to a callee in another file, fails without a writable folder
 beside the source, and trusts whatever it reads. Here each compiled signature is one checksummed
 file, named by a hash of everything that shaped it and replaced atomically.
+
+A frozen application carries such files, for several levels of processor, and those are tried first.
 """
 
-import ast
-import functools
-import importlib.util
 import os
 import pickle
+import re
 import sys
 import tempfile
+import threading
+import time
+import zlib
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -22,11 +25,19 @@ import numba
 import numpy as np
 import xxhash
 from numba.core import compiler, serialize
-from numba.core.caching import NullCache
 from numba.core.runtime import rtsys
 
+from tsdb.kernels.compiler.processors import VECTOR_BYTES, features_of, runnable_levels
+from tsdb.kernels.compiler.sources import ROOT, is_ours, sources_of
+from tsdb.runner import poll_task
+
+CARRIED = "tsdb/kernels/compiled"  # Where a frozen application has them.
+
 _CHECKSUM_BYTES = 16
-_ROOT = Path(__file__).parents[__name__.count(".")]  # The folder that holds tsdb.
+_OUR_FILES = re.compile(r"\w+-[0-9a-f]{32}(\.claim)?")
+_KEPT_SECONDS, _KEPT_BYTES = 30 * 24 * 3600, 128 << 20  # Since its last use; in all.
+# A process renews its claim for as long as it lives. No kernel takes as long as the longest wait.
+_RENEWAL_SECONDS, _CLAIM_SECONDS, _LONGEST_WAIT_SECONDS, _POLL_SECONDS = 0.5, 3, 120, 0.02
 
 
 def cache_folder() -> Path:
@@ -41,7 +52,7 @@ def cache_folder() -> Path:
     return Path(base).expanduser() / "sqlite-tsdb"
 
 
-class DiskCache(NullCache):
+class DiskCache:
     """A file that is missing, damaged or cannot be written only costs a compilation.
 
     Any other failure means that numba has changed beneath us, and is raised.
@@ -53,105 +64,132 @@ class DiskCache(NullCache):
         # Read now, as an upgrade may replace the files before the first call. Only tsdb's imports are
         # followed, and kernels that one function makes differ only in their closures, so no others are kept.
         with suppress(OSError):
-            if _is_ours(function.__module__) and not function.__closure__:
-                self._origin = function.__module__, function.__qualname__, _sources(function.__module__)
+            if is_ours(function.__module__) and not function.__closure__:
+                self._origin = function.__module__, function.__qualname__, sources_of(function.__module__)
 
-    def load_overload(self, signature: Any, context: Any) -> Any:
-        stored = b""
-        if path := self._path(signature, context.codegen()):
+    def load(self, kinds: Any, context: Any) -> Any:
+        if not (payload := self._carried(kinds, context)) and (path := self.path(kinds, context)):
+            payload = _read(path)
             with suppress(OSError):
-                stored = path.read_bytes()
-        checksum, payload = stored[:_CHECKSUM_BYTES], stored[_CHECKSUM_BYTES:]
-        if checksum != xxhash.xxh3_128_digest(payload):
+                os.utime(path)  # So that it is not pruned.
+        if not payload:
             return None
         rtsys.initialize(context)  # numba's own cache loads the whole compiler here, doubling start-up time.
         return compiler.CompileResult._rebuild(context, *pickle.loads(payload))
 
-    def save_overload(self, signature: Any, result: Any) -> None:
-        path = self._path(signature, result.codegen)
+    def save(self, kinds: Any, result: Any) -> None:
+        path = self.path(kinds, result.target_context)
         if not path or result.library.has_dynamic_globals:  # Those are this process's addresses.
             return
-        payload = serialize.dumps(result._reduce())
+        packed = zlib.compress(serialize.dumps(result._reduce()), 1)
         with suppress(OSError):
-            path.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
             with tempfile.TemporaryDirectory(dir=path.parent) as folder:
                 draft = Path(folder, path.name)
-                draft.write_bytes(xxhash.xxh3_128_digest(payload) + payload)
+                draft.write_bytes(xxhash.xxh3_128_digest(packed) + packed)
                 draft.replace(path)
+            prune(path.parent)
 
-    def _path(self, signature: Any, codegen: Any) -> Path | None:
-        if not self._origin:
-            return None
-        tools = numba.__version__, llvmlite.__version__, np.__version__, sys.version, numba.config.BOUNDSCHECK
-        key = xxhash.xxh3_128_hexdigest(
-            repr((self._origin, signature, codegen.magic_tuple(), tools)).encode()
-        )
+    @contextmanager
+    def claim(self, kinds: Any, context: Any) -> Iterator[bool]:
+        """Wait for any other process that is compiling this, and then have others wait for us.
+
+        It gives whether the cache can be written. A claim only saves work, so a race for it does no harm.
+        """
+        path = self.path(kinds, context)
+        if not path or not _take(claim := _claim_on(path)):
+            yield False
+            return
+        done = threading.Event()
+        renewer = threading.Thread(target=_renew, args=(claim, done), name="tsdb-claim", daemon=True)
+        with suppress(RuntimeError):  # Python is exiting.
+            renewer.start()
         try:
-            return cache_folder() / f"{self._name}-{key}"
+            yield True
+        finally:
+            done.set()
+            if renewer.is_alive():
+                renewer.join()
+            with suppress(OSError):
+                claim.unlink()
+
+    def is_wanted(self, kinds: Any, context: Any) -> bool:
+        """Whether no process has compiled this or is doing so."""
+        path = self.path(kinds, context)
+        return path is not None and not _is_held(_claim_on(path)) and not path.exists()
+
+    def path(self, kinds: Any, context: Any) -> Any:
+        """The file in the user's cache, or None if there can be none."""
+        try:
+            return self._origin and cache_folder() / self._file_name(kinds, *context.codegen().magic_tuple())
         except RuntimeError:  # The user has no home folder.
             return None
 
+    def _carried(self, kinds: Any, context: Any) -> bytes | None:
+        if self._origin and (ROOT / CARRIED).is_dir():
+            triple = context.codegen().magic_tuple()[0]
+            for level in runnable_levels():
+                if payload := _read(
+                    ROOT / CARRIED / self._file_name(kinds, triple, level, features_of(level))
+                ):
+                    return payload
+        return None
 
-@functools.cache
-def _sources(module: str) -> list[tuple[str, str]]:
-    """The name and hash of a module, and of every one of tsdb's that it imports, however indirectly."""
-    hashes, waiting = {}, [module]
-    while waiting:
-        if (name := waiting.pop()) not in hashes:
-            hashes[name], imported = _read(name)
-            waiting += imported
-    return sorted(hashes.items())
-
-
-@functools.cache
-def _read(module: str) -> tuple[str, list[str]]:
-    """A hash of a module's source, and the modules of tsdb that it imports."""
-    is_package = _is_package(module)
-    source = Path(_stem(module) + ("/__init__.py" if is_package else ".py")).read_bytes()
-    package = module if is_package else module.rpartition(".")[0]
-    return xxhash.xxh3_128_hexdigest(source), list(_imported(_parse_head(source), package))
+    def _file_name(self, kinds: Any, triple: str, processor: str, features: str) -> str:
+        # The rest of a triple may be the version of the system that is running.
+        target = triple.partition("-")[0], sys.platform, processor, features, VECTOR_BYTES
+        tools = numba.__version__, llvmlite.__version__, np.__version__, sys.version, numba.config.BOUNDSCHECK
+        key = xxhash.xxh3_128_hexdigest(repr((self._origin, kinds, target, tools)).encode())
+        return f"{self._name}-{key}"
 
 
-def _parse_head(source: bytes) -> ast.Module:
-    """The source as far as its last import. Parsing all of every kernel's would slow each start."""
-    end = source.find(b"\n\n", source.rfind(b"import"))
+def _read(path: Path) -> bytes | None:
+    with suppress(OSError):
+        stored = path.read_bytes()
+        if stored[:_CHECKSUM_BYTES] == xxhash.xxh3_128_digest(packed := stored[_CHECKSUM_BYTES:]):
+            return zlib.decompress(packed)
+    return None
+
+
+def prune(folder: Path) -> None:
+    """Delete entries that have long been unused, and the least lately used if there are too many."""
+    entries = []
+    for entry in os.scandir(folder):
+        with suppress(OSError):  # Another process is pruning too.
+            if _OUR_FILES.fullmatch(entry.name):
+                entries.append((entry.stat().st_mtime, entry.stat().st_size, entry.path))
+    total, oldest = 0, time.time() - _KEPT_SECONDS
+    for used, size, path in sorted(entries, reverse=True):
+        total += size
+        if total > _KEPT_BYTES or used < oldest:
+            with suppress(OSError):
+                os.unlink(path)
+
+
+def _claim_on(path: Path) -> Path:
+    return path.with_suffix(".claim")
+
+
+def _is_held(claim: Path) -> bool:
     try:
-        return ast.parse(source[:end] if end > 0 else source)
-    except SyntaxError:  # The cut fell inside a statement.
-        return ast.parse(source)
+        return abs(time.time() - claim.stat().st_mtime) < _CLAIM_SECONDS
+    except OSError:
+        return False
 
 
-def _imported(tree: ast.Module, package: str) -> Iterator[str]:
-    for node in ast.walk(tree):
-        if isinstance(node, ast.Import):
-            for alias in node.names:  # `import a.b` binds all of a.
-                yield from _within(alias.name if alias.asname else alias.name.partition(".")[0])
-        elif isinstance(node, ast.ImportFrom):
-            base = importlib.util.resolve_name("." * node.level + (node.module or ""), package)
-            if _is_ours(base) and not _is_package(base):
-                yield base
-            elif _is_ours(base):
-                for alias in node.names:  # A module of the package, or else anything that it defines.
-                    yield from _within(f"{base}.{alias.name}") or _within(base)
+def _take(claim: Path) -> bool:
+    deadline = time.monotonic() + _LONGEST_WAIT_SECONDS
+    while _is_held(claim) and time.monotonic() < deadline:
+        poll_task()
+        time.sleep(_POLL_SECONDS)
+    try:
+        claim.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
+        claim.touch()
+    except OSError:
+        return False
+    return True
 
 
-def _within(name: str) -> list[str]:
-    """The module of tsdb with this name, or all of the package's."""
-    if not _is_ours(name):
-        return []
-    stem = Path(_stem(name))
-    files = [*stem.parent.glob(f"{stem.name}.py"), *stem.rglob("*.py")]
-    names = (".".join(file.relative_to(_ROOT).with_suffix("").parts) for file in files)
-    return [name.removesuffix(".__init__") for name in names]
-
-
-def _is_ours(module: str) -> bool:
-    return module.partition(".")[0] == "tsdb"
-
-
-def _is_package(module: str) -> bool:
-    return os.path.isfile(os.path.join(_stem(module), "__init__.py"))  # A move can leave an empty folder.
-
-
-def _stem(module: str) -> str:
-    return os.path.join(_ROOT, *module.split("."))
+def _renew(claim: Path, done: threading.Event) -> None:
+    while not done.wait(_RENEWAL_SECONDS):
+        with suppress(OSError):
+            os.utime(claim)

@@ -1,33 +1,45 @@
-"""`@kernel` and `@routine`: numba's compiler, made to compile each piece of code once."""
+"""`@kernel`, `@routine` and `@linked`: the three ways in which code is compiled."""
 
 import functools
+import inspect
+import logging
 from collections.abc import Callable
 from typing import Any
 
 import numba
-from numba.core import compiler, types
-from numba.core.codegen import JITCodeLibrary
+from numba.core import types
+from numba.core.compiler_lock import global_compiler_lock
 from numba.core.registry import CPUDispatcher
 
 from tsdb.errors import NotSupportedError
+from tsdb.kernels.compiler import ahead
 from tsdb.kernels.compiler.cache import DiskCache
+from tsdb.kernels.compiler.linking import Slot, slots_of
+from tsdb.kernels.compiler.memory import type_of_annotation
+from tsdb.kernels.compiler.pipeline import ApartCompiler, KernelCompiler, RoutineCompiler
+from tsdb.runner import interruptibly, poll_task
 
 Kernel = Callable[..., Any]
 
 # Without numba's runtime, compiled code allocates nothing and counts no references.
 _OPTIONS = {"nopython": True, "_nrt": False, "no_cfunc_wrapper": True, "error_model": "numpy"}
+# Unless they are given, numba takes `forceinline` and `fastmath` from whichever caller comes first.
+_INNER_OPTIONS = {**_OPTIONS, "no_cpython_wrapper": True, "forceinline": False, "fastmath": False}
+
+LINKED: dict[str, "Linked"] = {}
+CALLED: list[tuple["Compiled", tuple[Any, ...]]] = []  # Each kernel that Python has called, with its types.
+
+_log = logging.getLogger("tsdb.compiler")
 
 
 def kernel(function: Kernel | None = None, **options: Any) -> Any:
     """Compile on first call from Python, without the GIL, and keep the result on disk.
 
-    Kernels must not hash text, for which a cached load prepares nothing.
+    List its arguments in kernels/signatures.py. It must not hash text, for which a load prepares nothing.
     """
     if function is None:
         return functools.partial(kernel, **options)
-    dispatcher = _Dispatcher(function, targetoptions={**_OPTIONS, "nogil": True, **options})
-    dispatcher._cache = DiskCache(function)
-    return dispatcher
+    return Compiled(function, {**_OPTIONS, "nogil": True, **options})
 
 
 def routine(function: Kernel | None = None, *, apart: bool = False, **options: Any) -> Any:
@@ -37,20 +49,23 @@ def routine(function: Kernel | None = None, *, apart: bool = False, **options: A
     """
     if function is None:
         return functools.partial(routine, apart=apart, **options)
-    # Unless they are given, numba takes `forceinline` and `fastmath` from whichever caller comes first.
-    options = {**_OPTIONS, "no_cpython_wrapper": True, "forceinline": False, "fastmath": False, **options}
-    return _Routine(
-        function, targetoptions=options, pipeline_class=_ApartCompiler if apart else _RoutineCompiler
-    )
+    compiler = ApartCompiler if apart else RoutineCompiler
+    return _Routine(function, targetoptions={**_INNER_OPTIONS, **options}, pipeline_class=compiler)
+
+
+def linked(function: Kernel) -> Any:
+    """A large routine that is compiled and cached on its own, once for all kernels and beside them.
+
+    Its annotations, which are those that a struct's fields may have, are its types.
+    """
+    made = Linked(function)
+    LINKED[made.name] = made
+    return made.slot.caller(made.signature)
 
 
 class _Dispatcher(CPUDispatcher):
-    def compile(self, signature: Any) -> Any:
-        if numba.config.DISABLE_JIT:
-            raise NotSupportedError("tsdb's kernels cannot run as plain Python; unset NUMBA_DISABLE_JIT")
-        return super().compile(signature)
-
     def get_call_template(self, args: Any, kws: Any) -> Any:
+        poll_task()
         # numba would compile the callee again for every constant that it is passed.
         return super().get_call_template(tuple(map(types.unliteral, args)), kws)
 
@@ -60,41 +75,63 @@ class _Routine(_Dispatcher):
         self.overloads[tuple(result.signature.args)] = result
 
 
-class _RoutineCompiler(compiler.Compiler):
-    """Stops at LLVM's intermediate code.
+class Compiled(_Dispatcher):
+    """Machine code, which comes from the cache if it can."""
 
-    numba would optimise a routine and make machine code of it, then do both again in each caller,
-    and in each of theirs. That was most of the time that a kernel took to compile.
-    """
+    returns: Any = None  # It is inferred.
 
-    attributes: tuple[str, ...] = ()
+    def __init__(self, function: Kernel, options: dict[str, Any]) -> None:
+        super().__init__(function, targetoptions=options, pipeline_class=KernelCompiler)
+        self.name = f"{function.__module__}.{function.__qualname__}".removeprefix("tsdb.kernels.")
+        self.cache = DiskCache(function)
 
-    def compile_extra(self, function: Kernel) -> Any:
-        def refuse(*_: object) -> None:
-            raise TypeError(f"only kernels can call {function.__name__}")
+    def _compile_for_args(self, *arguments: Any) -> Any:
+        kinds = self.types_of(arguments)
+        CALLED.append((self, kinds))
+        return interruptibly(functools.partial(self.compile, kinds))
 
-        context = self.state.targetctx
-        self.state.library = _IntermediateCode(context.codegen(), function.__qualname__)
-        self.state.library.attributes = self.attributes
-        self.state.flags.no_compile = True
-        result = super().compile_extra(function)
-        context.insert_user_function(refuse, result.fndesc, [result.library])
-        return result._replace(entry_point=refuse)
+    def types_of(self, arguments: tuple[Any, ...]) -> tuple[Any, ...]:
+        return tuple(map(self.typeof_pyval, arguments))
+
+    @global_compiler_lock
+    def compile(self, kinds: tuple[Any, ...]) -> Any:
+        if numba.config.DISABLE_JIT:
+            raise NotSupportedError("tsdb's kernels cannot run as plain Python; unset NUMBA_DISABLE_JIT")
+        if kinds not in self.overloads:
+            result = self.obtain(kinds)
+            for name in slots_of(result):
+                LINKED[name].compile(LINKED[name].signature.args)
+            self.add_overload(result)  # Only now can any thread call it.
+        return self.overloads[kinds].entry_point
+
+    @global_compiler_lock
+    def obtain(self, kinds: tuple[Any, ...]) -> Any:
+        """Load the code, or wait for another process to compile it, or compile it."""
+        if result := self._load(kinds):
+            return result
+        _log.info("compiling %s", self.name)
+        with self.cache.claim(kinds, self.targetctx) as is_shared:
+            if result := self._load(kinds):
+                return result
+            if is_shared:
+                ahead.start_helpers(self.name)
+            result = self._compiler.compile(kinds, self.returns)
+            self.cache.save(kinds, result)
+            return result
+
+    def _load(self, kinds: tuple[Any, ...]) -> Any:
+        if result := self.cache.load(kinds, self.targetctx):
+            self._cache_hits[kinds] += 1
+            self.targetctx.insert_user_function(result.entry_point, result.fndesc, [result.library])
+        return result
 
 
-class _ApartCompiler(_RoutineCompiler):
-    attributes = ("noinline",)
+class Linked(Compiled):
+    def __init__(self, function: Kernel) -> None:
+        super().__init__(function, {**_INNER_OPTIONS, "no_cpython_wrapper": False})  # numba loads by it.
+        *kinds, self.returns = map(type_of_annotation, inspect.get_annotations(function).values())
+        self.signature, self.slot = self.returns(*kinds), Slot(self.name)
 
-
-class _IntermediateCode(JITCodeLibrary):
-    def add_ir_module(self, module: Any) -> None:
-        for function in module.functions:
-            if function.blocks:
-                function.attributes.update(self.attributes)
-        super().add_ir_module(module)
-
-    def _optimize_final_module(self) -> None:
-        pass
-
-    def _finalize_final_module(self) -> None:
-        self._finalized = True
+    def add_overload(self, result: Any) -> None:
+        self.slot.fill(result)
+        self.overloads[tuple(result.signature.args)] = result

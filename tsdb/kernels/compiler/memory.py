@@ -149,7 +149,7 @@ def struct(cls: AnyStruct) -> AnyStruct:
             words.append((f"_{name}", ctypes.c_int64))
             wanted = np.dtype(*annotation.__metadata__) if hasattr(annotation, "__metadata__") else annotation
             members[name] = _Reference(cls.__name__, name, wanted)
-    fields = {name: _field_type(annotation) for name, annotation in annotations.items()}
+    fields = {name: type_of_annotation(annotation) for name, annotation in annotations.items()}
     kind = StructType(f"{cls.__module__}.{cls.__name__}", fields)
     # Made anew without a __dict__, so that assigning to a misspelt field fails.
     made: Any = type(cls.__name__, (Struct,), {**members, "__slots__": (), "_fields_": words, "kind": kind})
@@ -160,7 +160,9 @@ def _note(annotation: Any) -> Any:
     return getattr(annotation, "__metadata__", [None])[0]
 
 
-def _field_type(annotation: Any) -> Any:
+def type_of_annotation(annotation: Any) -> Any:
+    if annotation is None:
+        return types.none
     if inspect.ismodule(_note(annotation)):
         return types.Module(_note(annotation))
     if hasattr(annotation, "__metadata__"):

@@ -10,16 +10,15 @@ from collections.abc import Callable
 from typing import Any
 
 from llvmlite import ir
-from numba.core import cgutils, config, types
-from numba.core.codegen import get_host_cpu_features
+from numba.core import cgutils, types
 from numba.core.datamodel import models
 from numba.extending import intrinsic, lower_builtin, register_model, type_callable
+
+from tsdb.kernels.compiler.processors import VECTOR_BYTES
 
 Vector = Any  # How kernels annotate these values.
 Typed = tuple[Any, Callable[..., Any]] | None  # What an intrinsic returns: a signature and an emitter.
 
-_FEATURES = get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
-VECTOR_BYTES = 64 if "+avx512bw" in _FEATURES else 32
 DOUBLE_LANES = VECTOR_BYTES // 8  # Kernels size their loops by it, so that no sum spills to memory.
 
 _INT = ir.IntType(32)

@@ -11,7 +11,7 @@ import numpy as np
 
 from tsdb.kernels.codec import Codec, codec_of, decode
 from tsdb.kernels.compiler.interrupts import Poller, spend
-from tsdb.kernels.compiler.jit import routine
+from tsdb.kernels.compiler.jit import linked, routine
 from tsdb.kernels.compiler.memory import (
     CACHE_LINE,
     Bytes,
@@ -151,7 +151,7 @@ def threshold_of(refiner: Refiner) -> float:
     return refiner.best.threshold * refiner.leeway
 
 
-@routine(apart=True)
+@linked
 def admit(refiner: Refiner, values: int, length: int, moments: Doubles, row: int, start: int) -> None:
     """Take a candidate whose raw values are at an address. They must stay there until `finish`."""
     probe, threshold = refiner.probe, _begin(refiner, length)
@@ -237,7 +237,7 @@ def finish(refiner: Refiner) -> None:
     _run_stages(refiner, 1)
 
 
-@routine(apart=True)
+@linked
 def _run_stages(refiner: Refiner, least: int) -> None:
     """Run each stage while `least` candidates wait for it.
 
@@ -300,7 +300,7 @@ def _confirm(refiner: Refiner, wanted: int) -> None:
         _measure(refiner, refiner.group.sources[lane])
 
 
-@routine(apart=True)
+@linked
 def _measure(refiner: Refiner, slot: int) -> None:
     ticket = _ticket_at(slot - _TICKET_BYTES)
     latest, refiner.codec = refiner.codec, ticket.codec  # Narrow pages and plain ones come in any order.
@@ -309,7 +309,7 @@ def _measure(refiner: Refiner, slot: int) -> None:
     report(refiner, distance, ticket.row, ticket.start)
 
 
-@routine(apart=True)
+@linked
 def exact_distance(refiner: Refiner, values: int, length: int, limit: float) -> float:
     """That of the raw values at an address, or perhaps infinity if it is over `limit`."""
     probe, series, scratch, poller = refiner.probe, refiner.series, refiner.scratch, refiner.poller
