@@ -21,6 +21,13 @@ _ANSWER = """
 import sys, tsdb
 tsdb.connect(sys.argv[1]).execute("SELECT * FROM dtw_knn(?, 3)", [range(128)]).fetchall()
 """
+_LOAD_AND_ANSWER = """
+import sys, numpy, tsdb
+con = tsdb.connect(sys.argv[1], autocommit=True)
+con.execute("CREATE VIRTUAL TABLE t USING tsdb(normalize='zscore', band='10%')")
+con.insert("t", numpy.random.default_rng(0).normal(size=(10_000, 128)).cumsum(axis=1))
+con.execute("SELECT * FROM dtw_knn(?, 3)", [range(128)]).fetchall()
+"""
 _CONNECT = """
 import sys, time
 start = time.perf_counter()
@@ -77,7 +84,7 @@ def _starting(bench: Bench) -> Iterator[Result]:
             )
             yield Result("start, first answer", ours, "a trivial cached numba function", theirs)
         if bench.wants("start, first answer ever"):
-            ours = timed(lambda: python("-c", _ANSWER, path, TSDB_CACHE_DIR=folder))
+            ours = timed(lambda: python("-c", _LOAD_AND_ANSWER, f"{folder}/new.db", TSDB_CACHE_DIR=folder))
             theirs = timed(lambda: python(trivial, NUMBA_CACHE_DIR=folder))
             yield Result("start, first answer ever", ours, "compiling that trivial function", theirs)
 

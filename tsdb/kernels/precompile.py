@@ -4,7 +4,6 @@ Given names, it compiles those that no other process is compiling. Given none, i
 and prints the files that hold them.
 """
 
-import gc
 import os
 import sys
 from importlib import import_module
@@ -46,14 +45,13 @@ def compile_all() -> list[str]:
         for kinds in signatures:
             kernel.compile(kinds)
             files.append(kernel.cache.path(kinds, kernel.targetctx).name)
-        gc.collect(0)  # Only what that kernel has left.
     return files
 
 
 if __name__ == "__main__":
-    gc.disable()  # It would take a tenth of the time, looking through numba's many objects.
+    sys.modules["scipy.linalg"] = None  # type: ignore[assignment]  # numba would import it, for nothing.
     if sys.argv[1:]:
         compile_unclaimed(sys.argv[1:])
     else:
         print(*compile_all(), flush=True)
-    os._exit(0)  # So would freeing them.
+    os._exit(0)  # Freeing the compiler's objects would only take time.

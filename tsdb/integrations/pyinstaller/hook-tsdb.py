@@ -4,13 +4,12 @@ from pathlib import Path
 from typing import Any
 
 from PyInstaller.config import CONF
+from PyInstaller.utils.hooks import collect_submodules
 
 from tsdb.integrations.pyinstaller import carried
 
 module_collection_mode = "pyz+py"  # Compiled kernels are known by a hash of their source.
-hiddenimports = ["tsdb.files.keywords"]  # For `con.load` and `con.export`.
-# tsdb only takes these libraries' objects, so an application that has any imports the library itself.
-excludedimports = ["pandas", "polars", "pyarrow"]
+hiddenimports = collect_submodules("tsdb.files")  # `con.load` imports them by name.
 
 
 def hook(api: Any) -> None:

@@ -16,7 +16,7 @@ from tsdb.kernels.compiler.cache import cache_folder
 from tsdb.kernels.compiler.sources import ROOT
 from tsdb.runner import available_cores
 
-# Each helper takes the first that nobody has taken, so the longest come first.
+# A kernel and the routines that it links to. Each process takes the first that nobody has, so long ones lead.
 FIRST_SEARCH = (
     "knn.search.search_pages",
     "dtw.refine._run_stages",
@@ -25,20 +25,20 @@ FIRST_SEARCH = (
     "dtw.refine._measure",
 )
 FIRST_LOAD = ("pages.packing.extract_features",)
-_HELPERS = 2
+_MOST_HELPERS = 3
 
 
 def start_helpers(needed: str) -> None:
     """Start them if this kernel, which is about to be compiled, is a sign that a search is coming."""
     # The executable of a frozen application, or of a host that embeds Python, would start that again.
     is_python = not hasattr(sys, "frozen") and Path(sys.executable or "").name.lower().startswith("python")
-    if needed in (*FIRST_LOAD, *FIRST_SEARCH) and is_python and "TSDB_NO_HELPERS" not in os.environ:
+    if needed in (*FIRST_LOAD, FIRST_SEARCH[0]) and is_python and "TSDB_NO_HELPERS" not in os.environ:
         _start_once()
 
 
 @functools.cache
 def _start_once() -> None:
-    for _ in range(_HELPERS if available_cores() > 1 else 0):
+    for _ in range(min(available_cores() - 1, _MOST_HELPERS)):
         with suppress(OSError, RuntimeError):  # Without them it only takes longer.
             helper = compile_elsewhere(FIRST_SEARCH, cache_folder(), {}, subprocess.DEVNULL)
             threading.Thread(target=helper.wait, name="tsdb-helper", daemon=True).start()
@@ -50,9 +50,10 @@ def compile_elsewhere(
     """Start kernels/precompile.py, with the same packages as this process has."""
     paths = [str(ROOT), *(os.path.abspath(path) for path in sys.path)]
     ours = {"PYTHONPATH": os.pathsep.join(paths), "TSDB_CACHE_DIR": str(folder.absolute())}
+    ours |= {"TSDB_NO_HELPERS": "1", "OPENBLAS_NUM_THREADS": "1"}  # numpy's idle threads spin at first.
     return subprocess.Popen(
         [sys.executable, "-P", "-m", "tsdb.kernels.precompile", *names],
-        env={**os.environ, **ours, "TSDB_NO_HELPERS": "1", **variables},
+        env={**os.environ, **ours, **variables},
         cwd=ROOT,
         stdin=subprocess.DEVNULL,
         stdout=output,

@@ -112,6 +112,10 @@ class DiskCache:
             with suppress(OSError):
                 claim.unlink()
 
+    def is_claimed(self, kinds: Any, context: Any) -> bool:
+        path = self.path(kinds, context)
+        return path is not None and _is_held(_claim_on(path))
+
     def is_wanted(self, kinds: Any, context: Any) -> bool:
         """Whether no process has compiled this or is doing so."""
         path = self.path(kinds, context)

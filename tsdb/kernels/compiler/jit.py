@@ -1,9 +1,11 @@
 """`@kernel`, `@routine` and `@linked`: the three ways in which code is compiled."""
 
 import functools
+import gc
 import inspect
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import numba
@@ -63,6 +65,18 @@ def linked(function: Kernel) -> Any:
     return made.slot.caller(made.signature)
 
 
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """Python's would take a tenth of the time, looking through the compiler's many objects."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
 class _Dispatcher(CPUDispatcher):
     def get_call_template(self, args: Any, kws: Any) -> Any:
         poll_task()
@@ -110,12 +124,17 @@ class Compiled(_Dispatcher):
         if result := self._load(kinds):
             return result
         _log.info("compiling %s", self.name)
+        if self.name == ahead.FIRST_SEARCH[0] and self.cache.is_claimed(kinds, self.targetctx):
+            for part in (LINKED[name] for name in ahead.FIRST_SEARCH[1:]):  # Better than waiting idle.
+                if part.cache.is_wanted(part.signature.args, self.targetctx):
+                    part.obtain(part.signature.args)
         with self.cache.claim(kinds, self.targetctx) as is_shared:
             if result := self._load(kinds):
                 return result
             if is_shared:
                 ahead.start_helpers(self.name)
-            result = self._compiler.compile(kinds, self.returns)
+            with _collector_paused():
+                result = self._compiler.compile(kinds, self.returns)
             self.cache.save(kinds, result)
             return result
 

@@ -7,6 +7,7 @@ those are left out. Routines stop at LLVM's intermediate code, which is optimise
 from collections.abc import Callable
 from typing import Any, ClassVar
 
+from llvmlite import binding
 from numba.core import cgutils, compiler, lowering, typed_passes, types, untyped_passes
 from numba.core.codegen import JITCodeLibrary
 from numba.core.compiler_machinery import PassManager, register_pass
@@ -87,7 +88,10 @@ class _RoutineCode(_Code):
     """Holds one routine and only names those that it calls."""
 
     def finalize(self) -> None:
-        self._finalized = True
+        for function in self._final_module.functions:  # numba would do this to a copy.
+            if not function.is_declaration and function.linkage == binding.Linkage.external:
+                function.linkage = "linkonce_odr"
+        self._shared_module, self._finalized = self._final_module, True
 
 
 class _KernelCode(_Code):
