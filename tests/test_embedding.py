@@ -53,7 +53,6 @@ def test_a_search_is_silent_compiles_nothing_after_warm_up_and_leaves_no_trace(s
     script = """
 import logging, os, signal, sys, threading, warnings
 import apsw, numba, numpy
-from numba.core import event
 
 def settings():
     config = {name: repr(value) for name, value in vars(numba.config).items() if name.isupper()}
@@ -65,9 +64,10 @@ def settings():
 before = settings()
 import tsdb
 con = tsdb.connect(sys.argv[1], threads=2)
-with event.install_recorder("numba:compile") as compiled:
-    assert search(con) == 7
-assert not compiled.buffer
+log = logging.getLogger("tsdb.compiler")
+log.setLevel(logging.INFO)
+log.addHandler(logging.StreamHandler())  # So that compiling is not silent.
+assert search(con) == 7
 con.close()
 assert settings() == before
 """

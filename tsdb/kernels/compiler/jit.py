@@ -85,8 +85,12 @@ class _Dispatcher(CPUDispatcher):
 
 
 class _Routine(_Dispatcher):
-    def add_overload(self, result: Any) -> None:
-        self.overloads[tuple(result.signature.args)] = result
+    def compile(self, kinds: tuple[Any, ...]) -> Any:
+        """Without numba's timers, of which each call to LLVM would tell one for every caller above it."""
+        with global_compiler_lock, self._compiling_counter:
+            if kinds not in self.overloads:
+                self.overloads[kinds] = self._compiler.compile(kinds, None)
+        return self.overloads[kinds].entry_point
 
 
 class Compiled(_Dispatcher):

@@ -67,7 +67,9 @@ _PASSES = (
 
 
 class _Passes(PassManager):
-    _ENFORCING = False  # It would analyse the whole function again after each pass.
+    def _runPass(self, _: int, step: Any, state: Any) -> None:
+        step.analysis = self._analysis
+        step.run_pass(state)  # numba would time it, announce it, and analyse the whole function again.
 
 
 class _Code(JITCodeLibrary):
