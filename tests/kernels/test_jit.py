@@ -176,7 +176,9 @@ def test_numba_still_has_every_method_that_is_overridden():
 
 def test_numba_is_capped_at_a_minor_version():
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
-    (requirement,) = (line for line in project["dependencies"] if line.startswith("numba") and ";" not in line)
+    (requirement,) = (
+        line for line in project["dependencies"] if line.startswith("numba") and ";" not in line
+    )
     major, minor = map(int, requirement.partition(",<")[2].split("."))
     assert numba.version_info.short < (major, minor)
 
