@@ -14,6 +14,7 @@ Times = NDArray[np.int64]
 MONTH = 2_629_800  # A twelfth of 365.25 days, in seconds. A step of whole months follows the calendar.
 DAY = 86_400 * MICROSECONDS
 LAST_DAY = 31
+LONGEST_SPAN = 1e12  # Seconds: more than the years 1 to 9999, and still few enough microseconds for 64 bits.
 
 # A row that starts on a month's last day keeps to last days, unless one of these is added to its step.
 _NAMED_DAYS = 28, 29, 30

@@ -140,3 +140,20 @@ def test_an_export_is_not_mostly_padding(run, monkeypatch):
     run("export x.db long a.csv")
     run("load x.db c a.csv")
     assert Path("a.csv").stat().st_size < 10_000 and series(run) == rows
+
+
+@pytest.mark.parametrize(
+    ("above", "last", "flags"),
+    [("104", "99", ""), ("192", "0", ""), ("-12", "-9", "--value c"), ("23.75", "2", "--time a --value b")],
+)
+def test_a_last_line_with_no_end_may_be_whole(run, above, last, flags):
+    run.load(
+        "a,b,c\n" + "".join(f"{at % 4 if not flags else at},7,{above}\n" for at in range(9)) + f"9,2,{last}",
+        flags,
+    )
+    assert np.ravel(series(run)[-1])[-1] == float(last)
+
+
+def test_flags_may_add_up_by_chance(run):
+    run.load("t0,t1,t2,t3\n1,0,0,0\n0,1,0,0\n0,0,1,0\n1,1,1,0\n")
+    assert len(series(run)) == 4

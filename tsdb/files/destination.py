@@ -14,10 +14,12 @@ from tsdb.extension.collections.declaration import is_reserved
 from tsdb.extension.session import Session
 from tsdb.files.annotations import store_annotations, table_of
 from tsdb.files.parsing.cells import folded, plain
-from tsdb.files.source import NewAnnotations, NewReadings, NewRows
+from tsdb.files.source import AS_THEY_STAND, NewAnnotations, NewReadings, NewRows
 from tsdb.readings.adding import Adding
 from tsdb.readings.narrowing import check_narrowing
+from tsdb.readings.sensor import rows_of
 from tsdb.store import definition
+from tsdb.store.collection import Collection
 from tsdb.store.definition import TIME_COLUMNS
 
 # Digits with a leading zero, or too many for an integer, are a code and stay text.
@@ -37,6 +39,7 @@ class Destination:
         self._types: dict[str, str] | None = None  # The collection's own columns, once it exists.
         self._timed = False
         self._last_id = 0
+        self._zone: object = None  # In which earlier loads read times that had no offset.
         if con.execute("SELECT 1 FROM sqlite_schema WHERE name = ? COLLATE NOCASE", [name]).fetchall():
             self._describe()
 
@@ -75,7 +78,7 @@ class Destination:
             keys = self._fitted(columns, batch.parts[0].values.shape[1], timed=True)
         except DataError as error:
             raise batch.explain((), error) from None
-        return list(keys), in_session(self._con, _add, self._name, batch, keys)
+        return list(keys), in_session(self._con, _add, self._name, batch, keys, self._zone)
 
     def annotate(self, batch: NewAnnotations) -> tuple[str, int, int]:
         """It returns the table, how many were added to it, and how many of those are in no row."""
@@ -136,6 +139,7 @@ class Destination:
         own = (column for column in collection.columns if column not in TIME_COLUMNS)
         self._types = {column.name: column.type.upper() for column in own}
         self._timed = collection.settings.timed
+        self._zone = collection.fact("zone") if self._timed and collection.count() else None
         self.settings = asdict(collection.settings)
 
     def _typed(self, name: str, cells: list[str]) -> tuple[str, list[str | None]]:
@@ -156,22 +160,39 @@ class Destination:
         return found[0], [cell or None for cell in cells]
 
 
-def _add(session: Session, name: str, batch: NewReadings, keys: dict[str, list[Any]]) -> Adding:
+def _add(session: Session, name: str, batch: NewReadings, keys: dict[str, list[Any]], zone: object) -> Adding:
     collection = session.catalog.collection(name)
     adding = Adding(collection)
 
     def write() -> None:
         for at, part in enumerate(batch.parts):
+            key = {name: cells[at] for name, cells in keys.items()}
             try:
-                adding.add(
-                    {name: cells[at] for name, cells in keys.items()}, part.times, part.values, batch.rule
-                )
+                _check_zone(collection, key, zone, batch.zone)
+                adding.add(key, part.times, part.values, batch.rule)
             except DataError as error:
                 raise batch.explain(part.key, error) from None
         adding.finish()
+        if batch.zone not in (None, zone):
+            collection.remember("zone", batch.zone)
 
     session.catalog.statement(collection, write)
     return adding
+
+
+def _check_zone(collection: Collection, key: dict[str, Any], earlier: object, given: str | None) -> None:
+    """A --timezone that is forgotten, or first given late, would put two files' hours out of line."""
+    if earlier and given == AS_THEY_STAND:
+        raise DataError(
+            f"its times have no offset, and {collection.name} was last loaded with --timezone {earlier}; "
+            "pass that again, or this file's own zone, which may be UTC"
+        )
+    if earlier == AS_THEY_STAND and given and given != "UTC" and rows_of(collection, key):
+        raise DataError(
+            f"{collection.name} has times that were loaded with no --timezone, which these would not line up "
+            "with; load all the files into a new collection with --timezone, or if the earlier times are "
+            "UTC, first load one of those files again with --timezone UTC"
+        )
 
 
 def _texts(cells: list[str]) -> list[str]:

@@ -1,12 +1,11 @@
 """The flags of `tsdb load`, which are also the keywords of `con.load`. Importing this loads no reader."""
 
 import argparse
-import math
 import re
 from datetime import datetime
 from typing import Any
 
-from tsdb.clock import MONTH
+from tsdb.clock import LONGEST_SPAN, MONTH
 from tsdb.errors import DataError
 from tsdb.store.definition import DTYPES, NORMALIZATIONS
 from tsdb.times import parse_time
@@ -100,16 +99,20 @@ def add_load_flags(load: argparse.ArgumentParser) -> None:
 
 def _span(text: str) -> float:
     match = re.fullmatch(r"(\d*\.?\d+(?:e-?\d+)?) *([a-z]*)", text.lower())
-    if not match or match[2] not in _SECONDS or text.endswith("M") or math.isinf(float(match[1])):
+    if not match or match[2] not in _SECONDS or text.endswith("M"):
         raise argparse.ArgumentTypeError(f"{text!r} is not seconds, or a span such as 20ms, 15min, 1h or 7d")
-    return float(match[1]) * _SECONDS[match[2]]
+    if (seconds := float(match[1]) * _SECONDS[match[2]]) > LONGEST_SPAN:
+        raise argparse.ArgumentTypeError(f"{text!r} is longer than any two times can be apart")
+    return seconds
 
 
 def _step(text: str) -> float:
     rate = re.fullmatch(r"(\d*\.?\d+) *(k?)hz", text.lower())
     hertz = float(rate[1]) * (1000 if rate[2] else 1) if rate else 0
-    if (seconds := 1 / hertz if hertz else _span(text)) < 1e-6:
-        raise argparse.ArgumentTypeError("a step must be at least a microsecond")
+    if (seconds := 1 / hertz if hertz else _span(text)) < 1e-6 or seconds > LONGEST_SPAN:
+        raise argparse.ArgumentTypeError(
+            f"a step must be at least a microsecond, and at most {LONGEST_SPAN:g} s"
+        )
     return seconds
 
 

@@ -97,7 +97,10 @@ def _load_file(con: Connection, destination: Destination, name: str, options: Lo
             raise source.error(str(error).splitlines()[0]) from None
     report.finish(source)
     if not (report.count or report.readings or report.annotations):
-        raise DataError("; ".join([f"{name}: it has no usable data", *report.notes]))
+        problem = "it has no usable data"
+        if options.where and not source.counts.total():
+            problem = f"no line meets --where {options.where!r}"
+        raise DataError("; ".join([f"{name}: {problem}", *report.notes]))
     return report
 
 

@@ -29,6 +29,7 @@ Key = tuple[str, ...]  # The cells that name a sensor.
 Explain = Callable[[Key, DataError], DataError]
 
 UNTIMED = "stored no times, as the collection is not timed"
+AS_THEY_STAND = ""
 
 _LINES_NAMED = 3
 _BATCHES_AHEAD = 16
@@ -95,6 +96,7 @@ class NewReadings:
     names: list[str]  # Of the columns that hold the keys.
     rule: Rule
     explain: Explain
+    zone: str | None = None  # That of times which had no offset, or AS_THEY_STAND.
 
 
 class NewAnnotations(NamedTuple):
@@ -121,6 +123,7 @@ class Source:
         self.notes: list[str] = []
         self.caveat = ""  # A note that could also explain an error.
         self.description: dict[str, str] = {}  # Columns for the rows in hand, if the collection has them.
+        self.has_local_times = False  # With no offset, so that --timezone decides what they mean.
         self.cleanup = ExitStack()
 
     def describe(self, **columns: str) -> None:
@@ -134,6 +137,7 @@ class Source:
         """The microseconds of --start, or else of the file's own, or 0. --timezone is that of a local one."""
         given, zone = self.options.start, self.options.timezone
         moment = datetime.fromisoformat(given) if given else own
+        self.has_local_times |= bool(moment and not moment.tzinfo)
         if moment and zone and not moment.tzinfo:
             check_zone(zone)
             moment = moment.replace(tzinfo=ZoneInfo(zone))

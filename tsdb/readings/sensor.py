@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tsdb.clock import Clock
+from tsdb.clock import LONGEST_SPAN, Clock
 from tsdb.errors import DataError
 from tsdb.readings.entries import Body, Head, unpack
 from tsdb.readings.grid import Readings
@@ -23,6 +23,17 @@ class Row(NamedTuple):
     id: int
     clock: Clock
     length: int
+
+    @classmethod
+    def listed(cls, collection: Collection, id: int, first_time: object, step: object, length: int) -> "Row":
+        """From its columns. SQL takes any step, but times here must fit in 64 bits."""
+        row = cls(id, collection.clock(id, first_time, step), collection.checked_length(id, length))
+        if row.clock.step * max(row.length - 1, 1) > LONGEST_SPAN:
+            raise DataError(
+                f"row {id} has a step of {row.clock.step:g} s, which takes it past the year 9999; "
+                "correct its step, or delete it"
+            )
+        return row
 
     @property
     def last(self) -> int:
@@ -69,7 +80,7 @@ def rows_of(collection: Collection, key: Mapping[str, Any]) -> list[Row]:
     rows: list[Row] = []
     end, told_by = -NEVER, list[Any]()
     for id, first_time, step, length, *rest in found:
-        row = Row(id, collection.clock(id, first_time, step), collection.checked_length(id, length))
+        row = Row.listed(collection, id, first_time, step, length)
         if row.clock.moment(1) <= end or row.clock.first == end:
             for name, one, other in zip(others, told_by, rest):
                 if None not in (one, other) and one != other:

@@ -22,7 +22,7 @@ def trim(collection: Collection, before: int) -> Counter[str]:
     found: list[Any] = collection.db.execute(sql, [format_time(before)]).fetchall()
     for done, (id, first_time, step, length) in enumerate(found):
         collection.store.runner.report("trim", done, len(found))
-        row = Row(id, collection.clock(id, first_time, step), collection.checked_length(id, length))
+        row = Row.listed(collection, id, first_time, step, length)
         cut = min(row.clock.position(before), length)
         if cut == length:
             writer.delete(id)

@@ -54,6 +54,7 @@ ADDED_TABLES: dict[str, tuple[tuple[AddedColumn, ...], tuple[str, ...]]] = {
         ),
         ("UNIQUE(id, time)",),
     ),
+    "facts": ((AddedColumn("name", "TEXT"), AddedColumn("value", "BLOB")), ("UNIQUE(name)",)),
 }
 
 

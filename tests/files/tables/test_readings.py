@@ -3,6 +3,7 @@
 import re
 import shlex
 import shutil
+from contextlib import closing
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from zoneinfo import ZoneInfo
@@ -209,3 +210,76 @@ def test_a_large_file_is_sorted_and_cut_into_parts_with_the_same_result(run, mon
     )
     run.load(text, f"{BERLIN} --by k")
     assert run.rows("SELECT k, series FROM c") == [(k, list(range(480))) for k in "abA"]
+
+
+def refused(run, text, flags):
+    """The message of a top-up that changes nothing."""
+    before = series(run)
+    Path("later.csv").write_text(text)
+    message = run.fails(f"load x.db c later.csv {flags}")
+    assert series(run) == before
+    return message
+
+
+def summer_day(day):
+    return table(f"2024-07-{day:02} {hour:02}:00,{24 * (day - 1) + hour}" for hour in range(24))
+
+
+def test_a_top_up_that_forgets_the_timezone_is_refused(run):
+    run.load(summer_day(1), BERLIN)
+    message = refused(run, summer_day(2), TV)
+    run.load(summer_day(2), f"{TV} {hinted(message, '--timezone').rstrip(';')}")
+    run.load(table(["2024-07-02 22:00Z,48"]), TV)
+    run.load(table(["2024-07-02 23:00,49"]), f"{TV} --timezone UTC")
+    assert series(run) == [list(range(50))]
+    run("sql x.db 'DELETE FROM c'")
+    run.load(summer_day(1), TV)
+
+
+def test_a_timezone_that_is_first_given_in_a_top_up_is_refused(run):
+    run.load(summer_day(1), TV)
+    assert "again with --timezone UTC" in refused(run, summer_day(2), BERLIN)
+    run.load(summer_day(1), f"{TV} --timezone UTC")
+    run.load(table(["2024-07-02 02:00,24"]), BERLIN)
+    assert series(run) == [list(range(25))]
+
+
+def test_a_condition_that_keeps_nothing_is_named(run):
+    assert "no line meets --where 'v > 99'" in run.refuses(summer_day(1), f"{TV} --where 'v > 99'")
+
+
+def test_a_contradiction_can_be_left_out_or_replace_the_stored_reading(run):
+    run.load(summer_day(1), TV)
+    later = table(["2024-07-01 23:00,-1", "2024-07-02 00:00,24"])
+    assert re.search("line 2: .* leave this line out .* delete its row", refused(run, later, TV))
+    run.load(later, f"{TV} --where 'v <> -1'")
+    assert series(run) == [list(range(25))]
+    run("sql x.db 'DELETE FROM c WHERE id = 1'")
+    run.load(summer_day(1), f"{TV} --where 'v <> 23'")
+    run.load(later, TV)
+    assert series(run) == [[*range(23), -1, 24]]
+
+
+@pytest.mark.parametrize("step", [1e12, 2.0**62, 1e300])
+def test_a_step_that_leaves_the_calendar_is_named(run, step):
+    run.load(summer_day(1), TV)
+    run(f"sql x.db 'UPDATE c SET step = {step}'")
+    assert "row 1 has a step of" in refused(run, summer_day(2), TV)
+    with closing(tsdb.connect("x.db")) as con, pytest.raises(tsdb.DataError, match="row 1 has a step of"):
+        con.trim("c", "2024-07-02")
+
+
+def test_a_lost_entry_of_the_ledger_is_found(run):
+    run.load(summer_day(1), TV)
+    run.load(summer_day(2), TV)
+    run("trim x.db c --before '2024-07-01 12:00'")
+    assert run.rows("SELECT problem FROM tsdb_check") == []
+    run("sql x.db 'DELETE FROM tsdb_1_ledger'")
+    assert run.rows("SELECT problem FROM tsdb_check") == [("its ledger has 0 entries, and should have 1",)]
+
+
+def test_monthly_readings_are_exported_on_their_dates(run):
+    days = "2024-01-31", "2024-02-29", "2024-03-31", "2024-04-30"
+    run.load(table(f"{day},{n}" for n, day in enumerate(days)), TV)
+    run("export x.db c out.csv --long")
+    assert [line.split(",")[1][:10] for line in Path("out.csv").read_text().splitlines()[1:]] == list(days)

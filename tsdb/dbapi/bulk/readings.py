@@ -7,6 +7,7 @@ import numpy as np
 
 from tsdb import series
 from tsdb.checks import real
+from tsdb.clock import LONGEST_SPAN
 from tsdb.dbapi.conversion import to_sql
 from tsdb.errors import DataError, ProgrammingError
 from tsdb.extension.session import Session
@@ -60,7 +61,9 @@ def _key_and_rule(collection: Collection, given: Mapping[str, Any]) -> tuple[dic
             listing = f"its own are {', '.join(own.values())}" if own else "it has none of its own"
             raise ProgrammingError(f"collection {collection.name!r} has no column {name!r}; {listing}")
         elif value is not None:
-            spans[name] = real(to_sql(value, name), f"{name}, in seconds,", 1e-6 * (name == "step"), 1e12)
+            spans[name] = real(
+                to_sql(value, name), f"{name}, in seconds,", 1e-6 * (name == "step"), LONGEST_SPAN
+            )
     return key, Rule(**spans)
 
 

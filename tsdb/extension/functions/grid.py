@@ -7,6 +7,7 @@ import apsw
 import numpy as np
 
 from tsdb.checks import real
+from tsdb.clock import LONGEST_SPAN
 from tsdb.errors import DataError, ProgrammingError
 from tsdb.extension.session import Session
 from tsdb.readings.grid import Rule, on_grid
@@ -32,7 +33,7 @@ class _Readings:
         if (step, max_gap) != self._spacing:
             if self._spacing is not None:
                 raise ProgrammingError("ts_grid needs the same step and max_gap for every row of a group")
-            seconds = real(step, "ts_grid's step, in seconds,", 1e-6, 1e12)
+            seconds = real(step, "ts_grid's step, in seconds,", 1e-6, LONGEST_SPAN)
             gap = None if max_gap is None else real(max_gap, "ts_grid's max_gap, in seconds,")
             self._rule = Rule(seconds, gap)
             self._spacing = step, max_gap

@@ -19,21 +19,46 @@ _SUMMARY = re.compile(
 )
 _QUARTILES = ("25%", "50%", "75%")  # pandas' describe() has them between min and max.
 _ROUNDING = 1e-3  # A sheet saves what it shows, so a total need not be quite the sum of the values saved.
+_CHANCE_BITS = 8
 _ROWS_AT_ONCE = 2048
 _LEAST_ALIKE = 8  # Numbers of one width, below which a narrower one is taken to be cut.
 
 
 def drop_cut_line(table: Table) -> None:
-    """Reject a last line that has no end, if its last number is narrower than all those above it."""
+    """Reject a last line that has no end, if its last number could be the start of one like those above."""
     if not table.ends_in_mid_line() or not (tail := table.tail()) or not is_number(cell := tail[-1][-1]):
+        return
+    if not _is_read(table, len(tail[-1]) - 1):
         return
     above = [row[-1] for row in tail[:-1] if len(row) == len(tail[-1]) and is_number(row[-1])]
     decimals = [len(number.replace(",", ".").partition(".")[2]) for number in (*above, cell)]
     *widths, width = decimals if any(decimals) else [len(number.lstrip("+-")) for number in (*above, cell)]
     # Numbers that are printed in full vary by a few digits.
-    if len(widths) >= _LEAST_ALIKE and width < 2 * min(widths) - max(widths):
+    if len(widths) < _LEAST_ALIKE or width >= 2 * min(widths) - max(widths):
+        return
+    if any(decimals) or _could_begin(cell, above):
         (line,) = table.cut(1)
         table.source.reject(line, f"it could be cut short in {cell!r}", "end the line if it is whole")
+
+
+def _is_read(table: Table, column: int) -> bool:
+    """A long table needs only the columns that its flags name."""
+    options = table.source.options
+    names = [*options.time, *options.value, *options.by]
+    if options.where or not options.value or str(column + 1) in names:
+        return True
+    # Row names have no heading, so a heading's place counts from the end.
+    last_names = [row.cells[-1:] for row in table.head if not has_values(row.cells)]
+    return not last_names or any(matches(cells, name) for cells in last_names for name in names)
+
+
+def _could_begin(cell: str, above: list[str]) -> bool:
+    """Whether more digits would bring a whole number nearer to those above. 99 after 100 needs none."""
+    sizes, size = np.abs([to_float(number) for number in above]), abs(to_float(cell))
+    digits = np.arange(max(map(len, above)) + 1)[:, None]
+    with np.errstate(all="ignore"):
+        nearest = np.clip(sizes, size * 10.0**digits, (size + 1) * 10.0**digits - 1)
+        return bool(size and np.abs(np.log(nearest / sizes)).min(axis=1).argmin())
 
 
 def drop_totals(table: Table) -> None:
@@ -77,7 +102,7 @@ def without_totals(source: Source, chunks: Iterable[Chunk], width: int) -> Itera
             running = tally + np.r_[np.zeros((1, 3)), tallies[start : stop - 1]].cumsum(axis=0)[:, None]
             for at, group, share, needs_name in _candidates(digests[start:stop, None], running):
                 row = rows[at := start + at]
-                if _is_suspect(chunk, at) or (not needs_name and np.count_nonzero(row) > 2):
+                if _is_suspect(chunk, at) or (not needs_name and _is_past_chance(row)):
                     expected = (sums[group] + rows[start:at].sum(axis=0)) / share
                     if np.abs(expected - row).max() < _ROUNDING * np.abs(row).max():
                         is_total[at], stop = True, at
@@ -101,6 +126,13 @@ def _candidates(digests: Series, above: Series) -> Iterator[tuple[int, int, floa
     is_near = np.abs(total[..., None] / shares - digests[..., None]) < _ROUNDING * np.abs(digests[..., None])
     for at, group, is_mean in np.argwhere(is_near & (changes > 1)[..., None]).tolist():
         yield at, group, shares[at, group, is_mean], bool(is_mean or changes[at, group] < 3)
+
+
+def _is_past_chance(row: Series) -> bool:
+    """Whether a row says too much to be a sum by accident, as one of flags or small counts often is."""
+    return bool(np.count_nonzero(row) > 2) and bool(
+        (row % 1).any() or np.log2(1 + np.abs(row)).sum() > _CHANCE_BITS
+    )
 
 
 def _is_suspect(chunk: Chunk, at: int) -> bool:

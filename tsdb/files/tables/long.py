@@ -185,6 +185,7 @@ class _LongTable:
         counts = form in ("s", "ms", "us", "ns") or (not form and 2 * sum(map(is_number, cells)) > len(cells))
         self.counts_time = counts
         self._is_local = not counts and not all(re.search(_OFFSET, cell) for cell in cells)
+        source.has_local_times = self._is_local
         if not source.options.timezone:
             return
         zones.check_zone(source.options.timezone)

@@ -7,7 +7,16 @@ from typing import TypeVar
 import numpy as np
 
 from tsdb.errors import DataError
-from tsdb.files.source import UNTIMED, Explain, Key, NewReadings, NewRows, SensorReadings, Source
+from tsdb.files.source import (
+    AS_THEY_STAND,
+    UNTIMED,
+    Explain,
+    Key,
+    NewReadings,
+    NewRows,
+    SensorReadings,
+    Source,
+)
 from tsdb.readings.grid import Block, Rule, blocks
 from tsdb.readings.repeats import without_repeats
 from tsdb.series import MAX_MAGNITUDE, check_values
@@ -41,7 +50,8 @@ def recordings(
     parts = _settled(source, parts, explain)
     if timed and options.timed is not False:
         for batch in _batches((part, part.values.size) for part in parts):
-            yield NewReadings(batch, list(names), rule, explain)
+            zone = (options.timezone or AS_THEY_STAND) if source.has_local_times else None
+            yield NewReadings(batch, list(names), rule, explain, zone)
         return
     if timed:
         source.notes.append(UNTIMED)

@@ -35,8 +35,8 @@ def with_remedy(
         return DataError(f"{error}{_after_repeat(source, error, rows, others)}")
     if isinstance(error, Contradiction):
         return DataError(
-            f"{error}; check --by and --timezone against the earlier load, or if the stored reading is "
-            "wrong, delete its row and load that again"
+            f"{error}; check --by and --timezone against the earlier load, or leave this line out to keep "
+            "the stored reading; to replace that, delete its row only if you can load all of it again"
         )
     if isinstance(error, Overlap):
         return DataError(f"{error}; tell two sensors apart with --by, or choose one stream with --where")

@@ -49,24 +49,36 @@ class Ledger:
         return found[0][1]
 
     def add(self, entries: Iterable[tuple[int, Entry]]) -> None:
-        self._db.executemany(
-            f"INSERT INTO {self._table} VALUES (?, ?, ?, ?, ?, ?)",
-            (
-                (row, time, checksum(time, head), checksum(time, body), head, body)
-                for row, (time, head, body) in entries
-            ),
-        )
+        rows = [
+            (row, time, checksum(time, head), checksum(time, body), head, body)
+            for row, (time, head, body) in entries
+        ]
+        self._db.executemany(f"INSERT INTO {self._table} VALUES (?, ?, ?, ?, ?, ?)", rows)
+        self._tally(len(rows))
 
     def remove(self, row: int, since: int = -NEVER, until: int = NEVER) -> None:
         if self._listing.settings.timed:
             sql = f"DELETE FROM {self._table} WHERE id = ? AND time >= ? AND time < ?"
             self._db.execute(sql, (row, since, until))
+            self._tally(-self._db.changes())
+
+    def _tally(self, change: int) -> None:
+        """A row need have no entries, so only their number can show that one has been lost."""
+        if change:
+            self._db.execute(
+                f"INSERT INTO {self._listing.tables.named('facts')} VALUES ('entries', ?1) "
+                "ON CONFLICT (name) DO UPDATE SET value = value + ?1",
+                (change,),
+            )
 
     def renumber(self, row: int, new_row: int) -> None:
         self._db.execute(f"UPDATE {self._table} SET id = ? WHERE id = ?", (new_row, row))
 
     def problems(self) -> Iterator[str]:
         table = self._listing.readable("ledger")
+        count, expected = self._db.execute(f"SELECT count(*) FROM {table}").get, self._listing.fact("entries")
+        if count != (expected or 0):
+            yield f"its ledger has {count} entries, and should have {expected or 0!r:.40}"
         strays = self._db.execute(f"SELECT id FROM {table} EXCEPT SELECT id FROM {self._listing.tables.rows}")
         yield from (f"its ledger has readings of row {row}, which does not exist" for (row,) in strays)
         sql = f"SELECT id, time, head, head_checksum, body, body_checksum FROM {table}"

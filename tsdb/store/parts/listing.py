@@ -73,6 +73,13 @@ class Listing:
             f"UPDATE main.tsdb_catalog SET {part}_stamp = ? WHERE key = ?", (self.store.token(), self.key)
         )
 
+    def fact(self, name: str) -> object:
+        """Something that is remembered of the whole collection, or None."""
+        return self.db.execute(f"SELECT value FROM {self.readable('facts')} WHERE name = ?", (name,)).get
+
+    def remember(self, name: str, value: int | str | None) -> None:
+        self.db.execute(f"INSERT OR REPLACE INTO {self.tables.named('facts')} VALUES (?, ?)", (name, value))
+
     def count(self) -> int:
         tables = self.tables
         return int(
