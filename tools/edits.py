@@ -8,6 +8,7 @@ With --old-models, models have no checksums, as in format 1, so that only crashe
 
 import argparse
 import multiprocessing
+import os
 import pickle
 import signal
 import tempfile
@@ -32,7 +33,6 @@ _ROWS, _RECORDING = _RNG.normal(size=(400, 24)).cumsum(axis=1), _RNG.normal(size
 _TIMES = np.datetime64("2024-01-01", "ms") + np.arange(400) * 1000 + _RNG.integers(300, size=400)
 _USERS_OWN = "first_time", "step"
 _PATIENCE_SECONDS = 30  # Of processor time.
-_FORK = multiprocessing.get_context("fork")
 
 # What a column becomes, as SQL in which {} is its value.
 _ANY = "NULL", "'text'", "x'00'", "1.5", "0", "-1", "1 << 62"
@@ -187,7 +187,10 @@ def faults(folder: Path, chosen: Callable[[str], bool]) -> Iterator[tuple[str, s
                     continue
         except apsw.Error:
             continue  # SQLite itself refuses it.
-        yield edit, _in_a_fork(path, uses, right[kind])
+        if hasattr(os, "fork"):
+            yield edit, _in_a_fork(path, uses, right[kind])
+        else:  # A new process would take seconds, so here a crash ends the run.
+            yield edit, _fault(*_answers(path, uses), *right[kind])
 
 
 def _in_a_fork(path: Path, uses: list[Use], right: tuple[Any, list[Any]]) -> str | None:
@@ -195,8 +198,9 @@ def _in_a_fork(path: Path, uses: list[Use], right: tuple[Any, list[Any]]) -> str
         signal.setitimer(signal.ITIMER_PROF, _PATIENCE_SECONDS)
         sender.send(_fault(*_answers(path, uses), *right))
 
-    receiver, sender = _FORK.Pipe(duplex=False)
-    (child := _FORK.Process(target=work)).start()
+    context = multiprocessing.get_context("fork")
+    receiver, sender = context.Pipe(duplex=False)
+    (child := context.Process(target=work)).start()
     child.join()
     return f"the process ends with {child.exitcode}" if child.exitcode else receiver.recv()
 

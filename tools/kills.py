@@ -2,19 +2,20 @@
 
     python -m tools.kills [--kills 1000] [--seed 0] [--jobs N] [--single-file]
 
-Writers are forks, so a kill costs no start-up. Every other stretch of kills has a bystander, which keeps the
-files' shared memory and locks alive and is then killed too; in the others, writers also optimize.
+Writers are forks where there is fork, so that a kill costs no start-up. Every other stretch of kills has a
+bystander, which keeps the files' shared memory and locks alive and is then killed too; in the others, writers
+also optimize.
 Each job, by default one for each processor, has a database of its own.
 """
 
 import argparse
 import collections
 import gc
-import mmap
 import multiprocessing
 import os
 import signal
 import tempfile
+import threading
 import time
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import closing
@@ -29,7 +30,8 @@ from tools import workload
 
 _STRETCH = 10
 _PHASES = ("opening", "writing", "optimizing", "closing")
-_FORK = multiprocessing.get_context("fork")
+_CONTEXT = multiprocessing.get_context("fork" if hasattr(os, "fork") else "spawn")
+_KILLED = -getattr(signal, "SIGKILL", signal.SIGTERM)  # The exit code after `Process.kill`.
 
 
 def write(path: Path, seed: int, alone: bool, shared: Any) -> None:
@@ -51,22 +53,22 @@ def stand_by(path: Path, ready: Event) -> None:
     con = tsdb.connect(path)
     workload.verify(con)
     ready.set()
-    signal.pause()
+    threading.Event().wait()
 
 
 def run(path: Path, kills: int, seed: int, single_file: bool = False) -> collections.Counter[str]:
     rng, tally = np.random.default_rng(seed), collections.Counter[str]()
-    shared = np.frombuffer(mmap.mmap(-1, 16), np.int64)
+    shared = _CONTEXT.RawArray("q", 2)
     workload.warm_up(path, single_file)
     shared[1] = commits = 1
     bystander, paces = None, [0.05]
     for number in range(kills):
         if number % (2 * _STRETCH) == _STRETCH:
-            bystander = _FORK.Process(target=stand_by, args=(path, ready := _FORK.Event()), daemon=True)
+            bystander = _CONTEXT.Process(target=stand_by, args=(path, ready := _CONTEXT.Event()), daemon=True)
             bystander.start()
             assert ready.wait(600), "the bystander failed"
         shared[0] = -1
-        writer = _FORK.Process(target=write, args=(path, rng.integers(2**62), not bystander, shared))
+        writer = _CONTEXT.Process(target=write, args=(path, rng.integers(2**62), not bystander, shared))
         writer.start()
         # Kill it within a transaction's time of its start or of its first commit, however busy the machine.
         while shared[0] < 0 and writer.is_alive():
@@ -79,7 +81,7 @@ def run(path: Path, kills: int, seed: int, single_file: bool = False) -> collect
         time.sleep(rng.uniform(0, np.median(paces[-20:])))
         writer.kill()
         writer.join()
-        assert writer.exitcode == -signal.SIGKILL, f"writer {number} failed by itself"
+        assert writer.exitcode == _KILLED, f"writer {number} failed by itself"
         if bystander and (number % _STRETCH == _STRETCH - 1 or number == kills - 1):
             bystander.kill()
             bystander.join()
@@ -112,7 +114,7 @@ def main() -> None:
             workload.commit(con, np.random.default_rng(0), workload.flush, workload.regret)
             con.optimize()
         gc.freeze()  # A collection in a fork would copy all that is loaded.
-        with ProcessPoolExecutor(len(jobs), _FORK) as pool:
+        with ProcessPoolExecutor(len(jobs), _CONTEXT) as pool:
             paths = [Path(folder, f"{job}.db") for job in jobs]
             shares = [len(range(job, arguments.kills, len(jobs))) for job in jobs]
             seeds = [arguments.seed * len(jobs) + job for job in jobs]

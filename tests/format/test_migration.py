@@ -1,8 +1,6 @@
 """Format 1 stays as it is until a collection's rows change, and then becomes format 2 in that commit."""
 
-import itertools
 import os
-import signal
 import tempfile
 from contextlib import closing
 from pathlib import Path
@@ -12,12 +10,10 @@ import pytest
 
 import tsdb
 from tests.format.contents import COLLECTIONS, copy_of, walk
-from tests.store.helpers import in_child, problems, sidecar_of
-from tests.store.test_crashes import at_event, die, is_step
+from tests.store.helpers import after_each_kill, in_child, needs_permission_bits, problems, sidecar_of
+from tests.store.test_crashes import at_each_step
 from tsdb.store import schema
 from tsdb.store.schema import AddedColumn
-
-needs_fork = pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
 
 ROW = walk(500, 24)
 INSERT = "INSERT INTO plain(series) VALUES (?)"
@@ -63,7 +59,7 @@ def test_reading_changes_no_byte(old, readonly):
     assert {file: file.read_bytes() for file in files} == files
 
 
-@needs_fork
+@needs_permission_bits
 def test_it_opens_on_read_only_media(old):
     expected = read(old)
     with tempfile.TemporaryDirectory() as folder:  # Another user could not enter pytest's own.
@@ -127,33 +123,22 @@ def test_a_trigger_may_make_the_first_write(old):
         assert db.execute("SELECT count(*) FROM plain").get == 303
 
 
-@needs_fork
 def test_a_kill_at_each_statement_leaves_one_format_or_the_other(old):
     with closing(tsdb.connect(old)) as con:
         expected = answers(con)
 
-    def write():
-        con, changes = tsdb.connect(old, threads=1), itertools.count()
-
+    def write(con, step):
         def trace(event):
             if not event["readonly"] or event["sql"] == "COMMIT":
-                die_if_due()
+                step(event["sql"])
 
-        def die_if_due():
-            if next(changes) == step:
-                os.kill(os.getpid(), signal.SIGKILL)
-
-        con.execute("PRAGMA cache_size = 1")  # So that uncommitted pages reach the log.
         con._guard.db.trace_v2(apsw.SQLITE_TRACE_STMT, trace)
         con.execute(INSERT, [ROW])
         con.commit()
-        die_if_due()
+        step("committed")
 
     states = []
-    for step in itertools.count():  # noqa: B007
-        copy_of(1, old)
-        if in_child(write) != -signal.SIGKILL:
-            break
+    for _ in after_each_kill(old, write):
         with closing(tsdb.connect(old)) as con:
             states.append((version(con), con.execute("SELECT count(*) FROM plain").fetchone()[0]))
             if version(con) == 1:
@@ -163,7 +148,6 @@ def test_a_kill_at_each_statement_leaves_one_format_or_the_other(old):
     assert states == [(1, 300)] * (len(states) - 1) + [(2, 301)]
 
 
-@needs_fork
 def test_a_kill_while_optimize_rewrites_old_pages_loses_nothing(old):
     def has_old_pages(con):
         return bool(con.execute("SELECT 1 FROM tsdb_1_runs WHERE stop - first > pages").fetchall())
@@ -172,21 +156,17 @@ def test_a_kill_while_optimize_rewrites_old_pages_loses_nothing(old):
         with con:
             con.execute("INSERT INTO plain(plain) VALUES ('optimize')")
 
-    def write():
-        con = tsdb.connect(old, threads=1)
-        at_event(step, is_step, die)
+    def write(con, step):
+        at_each_step(step)
         repack(con)
 
     with closing(tsdb.connect(old)) as con:
         expected, states = answers(con), [has_old_pages(con)]
         repack(con)  # So that no child has to compile.
-    for step in itertools.count():  # noqa: B007
-        copy_of(1, old)
-        outcome = in_child(write)
+    copy_of(1, old)
+    for _ in after_each_kill(old, write):
         with closing(tsdb.connect(old)) as con:
             assert answers(con) == expected
             states.append(has_old_pages(con))
-        if outcome != -signal.SIGKILL:
-            break
     assert states == sorted(states, reverse=True)
-    assert (outcome, states[4], states[-1]) == (0, True, False)
+    assert (states[4], states[-1]) == (True, False)

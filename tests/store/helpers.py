@@ -1,17 +1,31 @@
 """What the store's tests share."""
 
+import itertools
 import os
+import shutil
+import signal
+import subprocess
+import sys
+import tempfile
 import traceback
 from contextlib import closing
 from pathlib import Path
 
+import cloudpickle
 import numpy as np
+import pytest
 
 import tsdb
 from tsdb.store.parts import recordings
 from tsdb.store.sidecar import environment, file
 from tsdb.store.single_file import pieces, protocol
 from tsdb.store.writing import runs, writer
+
+HAS_FORK = hasattr(os, "fork")
+KILLED = -signal.SIGKILL if os.name == "posix" else signal.SIGTERM  # The exit code after `die`.
+
+needs_fork = pytest.mark.skipif(not HAS_FORK, reason="is about fork")
+needs_permission_bits = pytest.mark.skipif(os.name != "posix", reason="is about POSIX's permissions")
 
 
 def shrink_thresholds(assign):
@@ -58,8 +72,18 @@ def problems(con):
     return [problem for (problem,) in con.execute("SELECT problem FROM tsdb_check")]
 
 
+def die():
+    os.kill(os.getpid(), abs(KILLED))  # On Windows this is TerminateProcess.
+
+
 def in_child(work):
-    """Run `work` in a fork, which has the kernels loaded. Returns its exit code, or minus its signal."""
+    """Run `work` in another process, and return its exit code. A fork has the kernels loaded already."""
+    if not HAS_FORK:
+        script = "import pickle, sys; pickle.load(sys.stdin.buffer)()"
+        root = Path(__file__).parents[2]
+        return subprocess.run(
+            [sys.executable, "-c", script], input=cloudpickle.dumps(work), cwd=root
+        ).returncode
     if pid := os.fork():
         return os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
     try:
@@ -69,3 +93,58 @@ def in_child(work):
         traceback.print_exc()
     finally:
         os._exit(1)
+
+
+def survives(work):
+    """Whether `work` ends with no signal. Without fork it runs here, where one would end pytest's worker."""
+    if HAS_FORK:
+        return in_child(work) == 0
+    work()
+    return True
+
+
+def after_each_kill(path, work):
+    """Leave the database's folder as a kill at each step would, and yield that step's name.
+
+    `work(con, step)` calls `step(name)` at each. A fork is really killed there. Without fork that would take
+    seconds a step, so the work is done once, and the files are copied at each step as a kill would find them.
+    """
+
+    def run(step):
+        with closing(tsdb.connect(path, threads=1)) as con:
+            con.execute("PRAGMA cache_size = 1")  # So that uncommitted pages reach the log.
+            try:
+                work(con, step)
+            finally:
+                sys.setprofile(None)
+
+    def save(name):
+        # The log's index is built again after a crash, and Windows lets nobody read its locked bytes.
+        shutil.copytree(path.parent, copies / str(name), ignore=shutil.ignore_patterns("*-shm"))
+
+    def put_back(name):
+        shutil.rmtree(path.parent)
+        shutil.copytree(copies / str(name), path.parent)
+
+    def die_if_due(name):
+        names.append(name)
+        if len(names) > number:
+            (copies / "last words").write_text(name)
+            die()
+
+    names = []
+    with tempfile.TemporaryDirectory() as folder:
+        copies = Path(folder)
+        if not HAS_FORK:
+            run(lambda name: (save(len(names)), names.append(name)))
+            for number, name in enumerate(names):
+                put_back(number)
+                yield name
+            return
+        save("start")
+        for number in itertools.count():  # noqa: B007
+            put_back("start")
+            if (outcome := in_child(lambda: run(die_if_due))) == 0:
+                return
+            assert outcome == KILLED
+            yield (copies / "last words").read_text()

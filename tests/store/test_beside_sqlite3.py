@@ -3,7 +3,6 @@
 import os
 import random
 import shutil
-import signal
 import sqlite3
 import subprocess
 import sys
@@ -14,9 +13,7 @@ import apsw
 import pytest
 
 import tsdb
-from tests.store.helpers import build, in_child, problems, walks
-
-needs_fork = pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+from tests.store.helpers import KILLED, build, die, in_child, needs_fork, problems, walks
 
 ROW = tsdb.pack([1, 2, 3])
 REFUSALS = sqlite3.OperationalError, tsdb.OperationalError, apsw.BusyError
@@ -139,7 +136,6 @@ def test_threads_that_open_and_close_at_once_lose_nothing(database):
         assert (notes(con), problems(con)) == (list(range(240)), [])
 
 
-@needs_fork
 @pytest.mark.parametrize("last", [plain, connected, registered])
 def test_commits_outlast_a_kill_after_the_other_copy_has_closed(database, last):
     def work():
@@ -149,9 +145,9 @@ def test_commits_outlast_a_kill_after_the_other_copy_has_closed(database, last):
             with closing((connected if last is plain else plain)(database)) as leaves:
                 notes(leaves)
         write(stays, 2)
-        os.kill(os.getpid(), signal.SIGKILL)
+        die()
 
-    assert in_child(work) == -signal.SIGKILL
+    assert in_child(work) == KILLED
     with closing(connected(database)) as con:
         assert notes(con) == [1, 2]
 
@@ -169,7 +165,7 @@ def test_copying_the_files_drops_no_lock(database, tmp_path_factory):
             assert notes(db) == [1, 3, 4]
 
 
-@needs_fork
+@pytest.mark.skipif(os.name != "posix", reason="is about POSIX's locks")
 def test_descriptors_wait_for_the_last_user_and_do_not_pile_up(database):
     before, counts = open_descriptors(), set()
     with closing(plain(database)) as db:
@@ -197,10 +193,10 @@ def test_a_child_does_not_keep_its_dead_parents_locks(database):
             os.read(wait, 1)
             os._exit(0)
         os.read(started, 1)
-        os.kill(os.getpid(), signal.SIGKILL)
+        die()
 
     try:
-        assert in_child(parent) == -signal.SIGKILL
+        assert in_child(parent) == KILLED
         with closing(connected(database)) as con:
             write(con, 1)
     finally:

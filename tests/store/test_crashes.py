@@ -2,21 +2,28 @@
 
 import itertools
 import os
-import shutil
-import signal
 import sys
 from contextlib import closing, suppress
 from pathlib import Path
 
+import lmdb
 import numpy as np
 import pytest
 
 import tsdb
-from tests.store.helpers import build, contents, in_child, numbered, problems, walks
+from tests.store.helpers import (
+    KILLED,
+    after_each_kill,
+    build,
+    contents,
+    die,
+    in_child,
+    numbered,
+    problems,
+    walks,
+)
 from tools import kills, workload
 from tsdb.store.sidecar.file import Sidecar
-
-pytestmark = pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
 
 # The protocol's steps end as these return: a change made but not committed in LMDB (`put`, `note`,
 # `delete`), committed but the file not trimmed, trimmed, offered, SQLite committed, and the swap of files.
@@ -56,49 +63,27 @@ def at_event(number, matches, act):
     return seen
 
 
-def is_step(frame, event):
-    return event == "return" and frame.f_code.co_qualname in STEPS
+def at_each_step(act):
+    def profile(frame, event, _):
+        if event == "return" and frame.f_code.co_qualname in STEPS:
+            act(frame.f_code.co_qualname)
 
-
-def die():
-    os.kill(os.getpid(), signal.SIGKILL)
-
-
-@pytest.fixture
-def restore(path, single_file, tmp_path_factory):
-    """A database with one commit, and a function that puts it back so."""
-    workload.warm_up(path)
-    shutil.copytree(path.parent, saved := tmp_path_factory.mktemp("saved"), dirs_exist_ok=True)
-
-    def put_back():
-        shutil.rmtree(path.parent)
-        shutil.copytree(saved, path.parent)
-
-    return put_back
+    sys.setprofile(profile)
 
 
 @pytest.mark.parametrize("change", STEPS_OF)
-def test_a_kill_at_each_step_leaves_the_old_state_or_the_new(
-    path, restore, single_file, rng, change, tmp_path_factory
-):
-    last_words = tmp_path_factory.mktemp("killed") / "step"
-
-    def write():
-        con = tsdb.connect(path, threads=1)
-        con.execute("PRAGMA cache_size = 1")  # So that uncommitted pages reach the log.
-        seen = at_event(step, is_step, lambda: (last_words.write_text(seen[-1][0]), die()))
+def test_a_kill_at_each_step_leaves_the_old_state_or_the_new(path, single_file, rng, change):
+    def write(con, step):
+        at_each_step(step)
         if change == "optimize":
             con.optimize()
         else:
             workload.commit(con, np.random.default_rng(1), getattr(workload, change))
 
+    workload.warm_up(path)
     states, killed_at = [], set()
-    for step in itertools.count():  # noqa: B007
-        restore()
-        if (outcome := in_child(write)) == 0:
-            break
-        assert outcome == -signal.SIGKILL
-        killed_at.add(last_words.read_text())
+    for step in after_each_kill(path, write):
+        killed_at.add(step)
         with closing(tsdb.connect(path)) as con:
             assert workload.commit(con, rng, workload.load) == workload.verify(con)
             states.append(con.execute("SELECT commits - 1 FROM progress").fetchone()[0])
@@ -111,13 +96,14 @@ def test_a_kill_at_each_step_leaves_the_old_state_or_the_new(
 def test_a_kill_in_the_first_transaction_wastes_nothing(path):
     def write():
         con = tsdb.connect(path, threads=1)
-        at_event(step, is_step, die)
+        steps = itertools.count()
+        at_each_step(lambda _: next(steps) == step and die())
         con.execute("BEGIN")
         con.execute("CREATE VIRTUAL TABLE t USING tsdb()")
         con.insert("t", walks(2000))
 
     for step in range(4):  # noqa: B007
-        assert in_child(write) == -signal.SIGKILL
+        assert in_child(write) == KILLED
     build(path, walks(2000))
     with closing(tsdb.connect(path)) as con:
         assert (contents(con), problems(con)) == (numbered(walks(2000)), [])
@@ -219,6 +205,7 @@ def test_ctrl_c_anywhere_then_commit_keeps_all_or_nothing(
         assert attempt(number)[0] in (numbered(walks(6, 8)), after), events[number]
 
 
+@pytest.mark.skipif(os.name != "posix", reason="limits the size of files; the next test needs no limit")
 @pytest.mark.parametrize("full", ["series", "notes"])
 def test_a_full_disk_rolls_back(path, single_file, full):
     build(path, walks(600), "note")
@@ -241,6 +228,27 @@ def test_a_full_disk_rolls_back(path, single_file, full):
 
     assert in_child(write) == 0
     with closing(tsdb.connect(path)) as con:
+        assert (contents(con), problems(con)) == (numbered([*walks(600), *walks(600)]), [])
+
+
+def test_a_disk_that_fills_at_each_of_lmdbs_commits(path, small, monkeypatch):
+    """On Windows that shows as LMDB opens the file, which lengthens it."""
+
+    def open_unless_due(*arguments, open=lmdb.open, **options):
+        if next(openings) == due:
+            raise lmdb.Error("There is not enough space on the disk.")
+        return open(*arguments, **options)
+
+    build(path, walks(600))
+    monkeypatch.setattr(lmdb, "open", open_unless_due)
+    with closing(tsdb.connect(path)) as con:
+        for due in range(3):  # noqa: B007
+            openings = itertools.count()
+            with pytest.raises(tsdb.OperationalError, match="db-lmdb: There is not enough space"), con:
+                con.insert("t", walks(600, seed=1))
+            assert (contents(con), problems(con)) == (numbered(walks(600)), [])
+        with con:
+            con.insert("t", walks(600))
         assert (contents(con), problems(con)) == (numbered([*walks(600), *walks(600)]), [])
 
 

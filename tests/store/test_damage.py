@@ -1,5 +1,7 @@
-"""Damage gives an error that names it, or changes no answer. Whatever could be a signal runs in a fork."""
+"""Damage gives an error that names it, or changes no answer."""
 
+import gc
+import mmap
 import os
 import shutil
 import struct
@@ -11,12 +13,11 @@ import numpy as np
 import pytest
 
 import tsdb
-from tests.store.helpers import build, contents, files_of, in_child, numbered, problems, sidecar_of, walks
+from tests.store.helpers import build, contents, files_of, numbered, problems, sidecar_of, survives, walks
 from tsdb.kernels.pages.checksums import seal_page
 from tsdb.store.parts.pages import sealed
+from tsdb.store.sidecar.lmdb_format import latest_commit
 from tsdb.store.values import checksum
-
-pytestmark = pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
 
 ROWS = walks(600)
 QUERY = walks(1, seed=1)[0]
@@ -31,6 +32,11 @@ def cut(file, size):
     os.truncate(file, size if size >= 0 else file.stat().st_size + size)
 
 
+def used(sidecar):
+    """On Windows the file also has room to grow."""
+    return latest_commit(memoryview(sidecar.read_bytes())).size
+
+
 def flip(file, position, mask=1):
     with open(file, "r+b") as opened:
         opened.seek(position)
@@ -43,8 +49,8 @@ HARMS = {
     "missing": (lambda file: file.unlink(), "is missing"),
     "emptied": (lambda file: cut(file, 0), "is empty"),
     "cut in its first page": (lambda file: cut(file, 100), "truncated"),
-    "halved": (lambda file: cut(file, file.stat().st_size // 2), "truncated"),
-    "cut by a byte": (lambda file: cut(file, -1), "truncated"),
+    "halved": (lambda file: cut(file, used(file) // 2), "truncated"),
+    "cut by a byte": (lambda file: cut(file, used(file) - 1), "truncated"),
     "text": (lambda file: file.write_text("not a database\n" * 10**5), "does not begin as"),
     "foreign, copied": (
         lambda file: shutil.copy(file.with_name("foreign.db-lmdb"), file),
@@ -73,7 +79,12 @@ def test_a_harmed_sidecar_is_named_until_it_is_restored(path, harm, while_open):
         con = tsdb.connect(path)
         if while_open:
             nearest(con)
-        damage(file)
+        try:
+            damage(file)
+        except OSError:
+            assert while_open and os.name == "nt", "only Windows protects a file that is in use"
+            assert (nearest(con), problems(con)) == (expected, [])
+            return
         writes = [] if harm == "flipped" else [lambda con: con.insert("t", ROWS)]
         for work in (
             nearest,
@@ -87,12 +98,17 @@ def test_a_harmed_sidecar_is_named_until_it_is_restored(path, harm, while_open):
             con.rollback()
         assert any(message in problem for problem in problems(con))
         path.with_name("good").write_bytes(good)
+        if os.name == "nt" and harm.startswith(("foreign", "older", "flipped")):  # It is mapped.
+            con.close()
+            gc.collect()
+            con = tsdb.connect(path)
         path.with_name("good").replace(file)
         assert (nearest(con), problems(con)) == (expected, [])
 
-    assert in_child(use) == 0
+    assert survives(use)
 
 
+@pytest.mark.skipif(os.name != "posix", reason="an open file cannot be replaced")
 def test_a_commit_fails_if_its_pages_went_to_a_deleted_file(con, path):
     build(path, ROWS)
     shutil.copy(sidecar_of(path), older := path.with_name("older"))
@@ -154,12 +170,12 @@ def survives_flips(path, flips):
                     assert holder.name in str(error)
                     assert found
 
-    return in_child(use) == 0
+    return survives(use)
 
 
 def test_flipped_bytes_in_values_and_in_lmdbs_own_pages(path, rng):
     build(path, ROWS)
-    stored = np.fromfile(sidecar_of(path), np.uint8).reshape(-1, os.sysconf("SC_PAGESIZE"))
+    stored = np.fromfile(sidecar_of(path), np.uint8, used(sidecar_of(path))).reshape(-1, mmap.PAGESIZE)
     own = (stored[:, :8].copy().view("<u8") == np.arange(len(stored))[:, None]) & (stored[:, 10:11] != 4)
     positions = [*rng.choice(np.flatnonzero(own & (stored > 0)), 12), *rng.integers(stored.size, size=3)]
     assert survives_flips(path, [(int(at), 1 << int(rng.integers(8))) for at in positions])
@@ -186,7 +202,7 @@ def test_a_single_file_that_is_cut_short(path, size):
 def test_flipped_bytes_in_the_list_of_free_pages(path):
     """LMDB itself would abort, or put new values over live ones."""
     build(path, ROWS)
-    stored, size = sidecar_of(path).read_bytes(), os.sysconf("SC_PAGESIZE")
+    stored, size = sidecar_of(path).read_bytes(), mmap.PAGESIZE
     _, root = max(
         struct.unpack_from("=Q", stored, at + 144) + struct.unpack_from("=Q", stored, at + 80)
         for at in (0, size)
@@ -276,7 +292,7 @@ def test_edits_to_the_tables_are_reported_and_steer_nothing_astray(path, small, 
                     with suppress(tsdb.DatabaseError):
                         work(con)
 
-    assert in_child(use) == 0
+    assert survives(use)
 
 
 def test_a_forged_length_with_a_good_checksum_overruns_nothing(path):
@@ -292,6 +308,7 @@ def test_a_forged_length_with_a_good_checksum_overruns_nothing(path):
             1, page.form, checksum(1, stored.data).to_bytes(8, "little") + page.checksums[8:-8]
         )
         con.execute("UPDATE tsdb_1_pages SET checksums = ? WHERE key = 1", [checksums])
+        del stored
 
     def use():
         con = tsdb.connect(path)
@@ -301,4 +318,4 @@ def test_a_forged_length_with_a_good_checksum_overruns_nothing(path):
         with pytest.raises(tsdb.DatabaseError, match="wrong length"):
             con.execute("INSERT INTO t(t) VALUES ('optimize')")
 
-    assert in_child(use) == 0
+    assert survives(use)

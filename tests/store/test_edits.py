@@ -1,6 +1,5 @@
 """A sample of tools/edits.py, which edits every column of every `tsdb_*` table."""
 
-import os
 from contextlib import closing
 
 import numpy as np
@@ -12,7 +11,6 @@ from tests.store.helpers import build, problems, walks
 from tools import edits
 
 
-@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
 def test_an_edit_changes_no_answer_or_is_reported_and_raises_only_database_errors(tmp_path, rng):
     edits.build(tmp_path / "x.db")
     once_a_signal = "UPDATE tsdb_1_rows SET tsdb_place = -1 WHERE rowid = (SELECT min"

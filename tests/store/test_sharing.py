@@ -13,10 +13,19 @@ import apsw
 import pytest
 
 import tsdb
-from tests.store.helpers import build, contents, in_child, numbered, problems, sidecar_of, walks
+from tests.store.helpers import (
+    HAS_FORK,
+    build,
+    contents,
+    in_child,
+    needs_fork,
+    needs_permission_bits,
+    numbered,
+    problems,
+    sidecar_of,
+    walks,
+)
 from tools import soak
-
-needs_fork = pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
 
 ROWS = walks(600)
 
@@ -54,12 +63,15 @@ def test_a_long_transaction_reuses_the_pages_that_it_merges_away(con, path, smal
     assert sidecar_of(path).stat().st_size < 4 * ROWS.nbytes
 
 
-@needs_fork
 def test_other_spellings_of_a_path_share_its_sidecar(con, path, monkeypatch):
     build(path, ROWS)
-    (link := path.with_name("link.db")).symlink_to(path)
+    spellings = [path.name, f"../{path.parent.name}//{path.name}", path.with_name("link.db")]
+    if os.name == "nt":  # Links need a privilege there, and case makes no difference.
+        spellings[-1] = str(path).upper()
+    else:
+        spellings[-1].symlink_to(path)
     monkeypatch.chdir(path.parent)
-    for spelling in link, path.name, f"../{path.parent.name}//{path.name}":
+    for spelling in spellings:
         with closing(tsdb.connect(spelling)) as other, other:
             os.chdir("/")
             other.insert("t", ROWS)
@@ -86,7 +98,8 @@ def test_an_idle_connection_follows_a_sidecar_that_was_shrunk(path):
         insert = "INSERT INTO t(series) VALUES (?)", [tsdb.pack(walks(1, 40000)[0])]
         idle.execute(*insert)
         script = "import sys, tsdb; tsdb.connect(sys.argv[1]).optimize()"
-        subprocess.run([sys.executable, "-c", script, path], check=True)
+        result = subprocess.run([sys.executable, "-c", script, path], capture_output=True, text=True)
+        assert "has it open" in result.stderr if os.name == "nt" else result.returncode == 0, result.stderr
         idle.execute(*insert)
     with closing(tsdb.connect(path)) as con:
         assert (len(contents(con)), problems(con)) == (2, [])
@@ -194,7 +207,7 @@ def test_a_fork_in_a_transaction_is_refused_and_its_exit_harms_nothing(path):
     assert results == ["[(100000, 0)]"] * 2
 
 
-@needs_fork
+@needs_permission_bits
 def test_a_read_only_folder():
     folder = Path(tempfile.mkdtemp())  # Another user could not enter pytest's own.
     try:
@@ -238,6 +251,5 @@ def test_a_reader_without_locks_refuses_a_database_that_has_changed(path, monkey
                 contents(reader)
 
 
-@needs_fork
 def test_writers_readers_and_backups_at_once(path, small):
-    assert soak.run(path, commits=8, processes=2, start="fork") >= 2
+    assert soak.run(path, commits=8, processes=2, start="fork" if HAS_FORK else "spawn") >= 2

@@ -15,6 +15,7 @@ from tsdb.dbapi.internal import in_session
 from tsdb.errors import DataError, Error, ProgrammingError
 from tsdb.series import as_series, encode
 from tsdb.sqltext import BUILT_IN
+from tsdb.store import filesystem
 from tsdb.store.sidecar.file import SUFFIX
 
 
@@ -53,6 +54,9 @@ def _remove_if_unused(con: tsdb.Connection, files: list[Path]) -> None:
         )
         state = f"SELECT journal_mode, ({tables}) FROM {BUILT_IN}.pragma_journal_mode"
         if con.execute(state).fetchall() == [("delete", 0)]:
+            if not filesystem.POSIX:  # Windows deletes no open file, which also spares any newcomer's.
+                con.close()
+                files.reverse()  # The database goes first, as it is what a newcomer opens first.
             for file in files:
                 file.unlink(missing_ok=True)
 

@@ -1,7 +1,9 @@
 """What the store needs of the file system."""
 
 import ctypes
+import gc
 import os
+import time
 from contextlib import suppress
 from typing import BinaryIO, NamedTuple
 
@@ -12,6 +14,8 @@ from tsdb.errors import OperationalError
 POSIX = os.name == "posix"
 if POSIX:
     import fcntl
+
+_PAUSES = 0, 0.02, 0.05, 0.1, 0.2, 0.4, 0.8  # Seconds. SQLite waits about as long for a virus scanner.
 
 
 class Access(NamedTuple):
@@ -82,6 +86,25 @@ def remove(*paths: str) -> None:
     for path in paths:
         with suppress(FileNotFoundError):
             os.remove(path)
+
+
+def replace(source: str, target: str) -> None:
+    """Rename a file, durably, over any that has the name.
+
+    Windows refuses while either is open or mapped, as by a virus scanner or a pin that awaits collection.
+    """
+    for pause in () if POSIX else _PAUSES:
+        with suppress(PermissionError):
+            os.replace(source, target)
+            break
+        gc.collect()
+        time.sleep(pause)
+    else:
+        os.replace(source, target)
+    if POSIX:
+        sync_folder(target)
+    else:
+        sync_file(target)  # A folder cannot be opened there, but NTFS flushes its log of names with any file.
 
 
 def sync_fully(db: apsw.Connection) -> None:

@@ -52,8 +52,12 @@ class View(NamedTuple):
         return (self.commit, self.header) == (earlier.commit, earlier.header)
 
     def was_edited_since(self, earlier: "View") -> bool:
-        """A writer at work has lengthened the file, and one that is done has made or confirmed a commit."""
-        at_rest = self.status.size == earlier.status.size == self.commit.size
+        """A writer at work has lengthened the file, and one that is done has made or confirmed a commit.
+
+        On Windows the file is always longer than its commit, so a writer at work is taken for an edit.
+        """
+        size = self.status.size
+        at_rest = size == earlier.status.size and (size == self.commit.size or not POSIX)
         unchanged = (self.commit, self.confirmed) == (earlier.commit, earlier.confirmed)
         return at_rest and unchanged and self.status != earlier.status
 
@@ -99,6 +103,9 @@ class Environment:
                 self._view = view = (earlier and self._continued(earlier)) or self._opened()
             except OSError as error:
                 raise self._translated(error) from None
+            finally:
+                if not self._view:  # Windows lets nobody put a sound file in the place of an open one.
+                    self.close()
             return view
 
     def locate(self, key: int) -> dict[int, int]:
@@ -218,8 +225,14 @@ class Environment:
         """Put a closed, durable copy in this file's place. Nobody else may be using its values."""
         with self._writing:
             self.close()
-            os.replace(path, self.path)
-            filesystem.sync_folder(self.path)
+            try:
+                filesystem.replace(path, self.path)
+            except PermissionError:
+                if POSIX:
+                    raise
+                raise OperationalError(
+                    f"cannot replace {self.path}: another connection or program has it open; close that first"
+                ) from None
 
     # Errors
 
@@ -239,5 +252,5 @@ class Environment:
         code = error.errno if isinstance(error, OSError) else getattr(error, "code", None)
         if code == errno.ENOMEM:
             return OperationalError(f"{self.path} cannot be mapped: it is damaged, or address space is short")
-        short_write = code == errno.EIO  # As LMDB reports one.
+        short_write = POSIX and code == errno.EIO  # As LMDB reports one.
         return OperationalError(f"{self.path}: {error}{'; the disk may be full' * short_write}")

@@ -4,7 +4,7 @@ import os
 import struct
 import threading
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from typing import Any
 
 from tsdb.store import filesystem
@@ -130,6 +130,10 @@ class Sidecar(Environment):
                 for key, value in values:
                     put(key, value)
             new.offer(header.next_key)
+            size = new.view().commit.size
+        if not filesystem.POSIX:  # Only now that nothing maps it can it lose its room to grow.
+            with suppress(OSError):
+                os.truncate(path, size)
 
 
 def open_sidecar(path: str) -> "Sidecar":

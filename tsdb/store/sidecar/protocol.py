@@ -219,8 +219,8 @@ class SidecarValues(ValueStore):
         if claim.first_key > 1 and (shared := self.sidecar.values_below(claim.first_key)):
             with self._replacing() as draft:
                 self._copy(draft, header._replace(next_key=claim.first_key), claim.first_key - 1, shared)
-                os.rename(draft, self._name_to_keep())
-                filesystem.sync_folder(draft)
+                filesystem.replace(draft, self._name_to_keep())
+            del shared  # It would keep the old file mapped, and Windows replaces no such file.
         self._sync_commits()
         with snapshot(self._db):
             self._replace(header, claim.next_key, live)

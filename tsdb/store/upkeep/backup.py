@@ -59,8 +59,7 @@ def backup(catalog: Catalog, path: str, forget: Forget, single_file: bool | None
             filesystem.sync_file(draft)
             for ending in *own_endings, "":
                 if os.path.exists(draft + ending):
-                    os.replace(draft + ending, path + ending)
-                    filesystem.sync_folder(path)
+                    filesystem.replace(draft + ending, path + ending)
         finally:
             filesystem.remove(*(draft + ending for ending in endings))
     except OSError as error:
