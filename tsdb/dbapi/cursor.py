@@ -8,6 +8,7 @@ import apsw
 
 from tsdb.dbapi.conversion import bindings, from_sql
 from tsdb.dbapi.guard import Guard
+from tsdb.dbapi.lists import run_with_lists
 from tsdb.dbapi.pitfalls import check_drop
 from tsdb.dbapi.statement import parse
 from tsdb.errors import ProgrammingError
@@ -99,8 +100,9 @@ class Cursor(Generic[Owner]):
 
     def _abandon(self) -> None:
         if self._ahead is not None:
-            self._rows.close(True)
-            self._ahead = None
+            if isinstance(self._rows, apsw.Cursor):
+                self._rows.close(True)
+            self._rows = self._ahead = None
 
     def _reset(self) -> None:
         if self._closed:
@@ -110,21 +112,28 @@ class Cursor(Generic[Owner]):
 
     def _execute(self, sql: str, parameters: Parameters) -> None:
         self._reset()
-        sql, changes, returned_keys, dropped = parse(sql)
+        sql, changes, returned_keys, dropped, takes_lists = parse(sql)
         db, session = self._guard.db, self._guard.session
         if dropped:
             check_drop(session.catalog, dropped)
         ignored, values = session.store.ignored_rows, bindings(parameters)
         outer, session.returned_keys = session.returned_keys, returned_keys
         try:
-            self._run(db.cursor(), sql, values, changes)  # Every change is made before the first row.
+            if takes_lists:
+                self._rows = run_with_lists(session, sql, lambda text: self._run(text, values, False))
+            else:
+                self._rows = self._run(sql, values, changes)  # Every change is made before the first row.
+            self._counts_changes, self.rowcount = changes, 0 if changes else -1
+            self._advance()
         finally:
             session.returned_keys = outer
         self.lastrowid = db.last_insert_rowid()
         if changes:
             self.rowcount -= self._miscounted(sql, values, ignored)
 
-    def _run(self, rows: apsw.Cursor, sql: str, values: Any, changes: bool) -> None:
+    def _run(self, sql: str, values: Any, changes: bool) -> apsw.Cursor:
+        rows = self._guard.db.cursor()
+
         def prepared(*_: object) -> bool:
             # The only moment at which APSW describes an empty result. BEGIN also waits until now, as
             # preparing may read, and a transaction that has read does not wait for the write lock.
@@ -141,8 +150,7 @@ class Cursor(Generic[Owner]):
             raise
         finally:
             rows.exec_trace = None
-        self._rows, self._counts_changes, self.rowcount = rows, changes, 0 if changes else -1
-        self._advance()
+        return rows
 
     def _execute_many(self, sql: str, parameter_sets: Iterable[Parameters]) -> None:
         self._reset()

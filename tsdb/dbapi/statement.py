@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import apsw
 
+from tsdb.dbapi.lists import may_take_lists
 from tsdb.errors import ProgrammingError
 from tsdb.extension.arguments import unquote
 from tsdb.sqltext import COMMENT, NOTHING, QUOTED, words_of
@@ -25,6 +26,7 @@ class Statement(NamedTuple):
     changes: bool  # Whether it is a change that opens a transaction.
     returned_keys: frozenset[tuple[str, str]]  # As in Session.
     dropped: str | None  # What it drops, in lower case.
+    takes_lists: bool  # See lists.py.
 
 
 @functools.lru_cache(maxsize=256)
@@ -40,7 +42,8 @@ def parse(sql: str) -> Statement:
         sql = sql[:end]
     keys = _returned_keys(words_of(sql)) if "returning" in sql.lower() else frozenset()
     dropped = unquote(words_of(sql)[-1]) if _DROP.match(sql) else None
-    return Statement(sql, bool(_CHANGE.match(sql)), keys, dropped)
+    takes_lists = "match" in sql.lower() and may_take_lists(words_of(sql))
+    return Statement(sql, bool(_CHANGE.match(sql)), keys, dropped, takes_lists)
 
 
 def statements(script: str) -> Iterator[str]:

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import suppress
 from typing import Any
 
@@ -14,37 +14,77 @@ from tsdb.errors import ProgrammingError
 NAME = r"""(?:"(?:[^"]|"")+"|'(?:[^']|'')+'|`(?:[^`]|``)+`|\[[^\]]+\]|[^\W\d][\w$]*)"""
 _OPTION = re.compile(r"(\w+)\s*=\s*(.*)", re.DOTALL)
 _WORDS = {"true": 1, "false": 0, "null": None}
+_MARK = b"\x89TSDids\0"  # Starts a BLOB of ids, which are little-endian int64s.
+_MOST_AS_JSON = 1024
+_TEXT_AT_ONCE = 1 << 18  # Parsed in a few milliseconds.
+_JSON_SPACE = " \t\r\n"
 
 
-def ids(sequence: Iterable[int]) -> str:
-    """SqlRow ids in the form that the `among` argument takes."""
+def ids(sequence: Iterable[int]) -> str | bytes:
+    """Row ids in the form that the `among` argument takes: JSON text for a few, and a BLOB for many."""
+    values = distinct_ids(sequence)
+    if len(values) <= _MOST_AS_JSON:
+        return json.dumps(values.tolist())
+    return b"".join([_MARK, np.ascontiguousarray(values, "<i8").data])
+
+
+def distinct_ids(sequence: Iterable[int]) -> NDArray[np.int64]:
+    """A sequence's, checked and sorted."""
+    if hasattr(sequence, "__array__") and not np.ma.is_masked(sequence):
+        array = np.asarray(sequence)
+        if array.ndim == 1 and array.dtype.kind in "iu" and np.can_cast(array.dtype, np.int64):
+            return _rising(np.ascontiguousarray(array, np.int64))
     values = sequence.tolist() if isinstance(sequence, np.ndarray) else list(sequence)
-    return json.dumps(_id_array([int(v) if isinstance(v, np.integer) else v for v in values]).tolist())
+    if set(map(type, values)) != {int}:
+        values = [int(value) if isinstance(value, np.integer) else value for value in values]
+    return _rising(_id_array(values, "among"))
 
 
-def among_ids(among: Any, name: str = "among") -> NDArray[np.int64] | None:
+def among_ids(among: Any, poll: Callable[[], object], name: str = "among") -> NDArray[np.int64] | None:
     """The sorted, distinct ids in an `among` argument, or None if it was left out."""
     if among is None:
         return None
-    values = None
+    if isinstance(among, bytes) and among.startswith(_MARK) and len(among) % 8 == 0:
+        return _rising(np.frombuffer(among, "<i8", offset=len(_MARK)))
     if isinstance(among, str):
         with suppress(ValueError, RecursionError):
-            values = json.loads(among)
-    if not isinstance(values, list):
-        raise ProgrammingError(
-            f"{name} must be a JSON array of ids, such as (SELECT json_group_array(id) FROM ...), "
-            "or tsdb.ids(sequence) from Python"
-        )
-    ordered = np.sort(_id_array(values, name))
-    return ordered[np.r_[True, ordered[1:] != ordered[:-1]]] if len(ordered) else ordered
+            return _rising(np.concatenate([_id_array(part, name) for part in _parsed(among, poll)]))
+    raise ProgrammingError(
+        f"{name} must be a JSON array of ids, such as (SELECT json_group_array(id) FROM ...), "
+        "or tsdb.ids(sequence) from Python"
+    )
 
 
-def _id_array(values: list[Any], name: str = "among") -> NDArray[np.int64]:
+def _parsed(text: str, poll: Callable[[], object]) -> Iterator[list[Any]]:
+    """A JSON array of numbers, in parts."""
+    text = text.strip(_JSON_SPACE)
+    if text[:1] != "[":
+        raise ValueError
+    start = 1
+    while start:
+        poll()
+        comma = text.find(",", start + _TEXT_AT_ONCE)
+        part = json.loads(f"[{text[start:comma]}]" if comma > 0 else f"[{text[start:]}")
+        if not part and (start > 1 or comma > 0):
+            raise ValueError
+        yield part
+        start = comma + 1
+
+
+def _id_array(values: list[Any], name: str) -> NDArray[np.int64]:
     if set(map(type, values)) <= {int}:
         with suppress(OverflowError):
             return np.array(values, np.int64)
     bad = next(value for value in values if type(value) is not int or not -(2**63) <= value < 2**63)
     raise ProgrammingError(f"{name} must hold integer ids, not {bad!r:.40}")
+
+
+def _rising(values: NDArray[np.int64]) -> NDArray[np.int64]:
+    if (values[1:] > values[:-1]).all():
+        return values
+    values = np.sort(values)
+    is_new = np.r_[True, values[1:] != values[:-1]]
+    return values if is_new.all() else values[is_new]
 
 
 def unquote(token: str) -> str:

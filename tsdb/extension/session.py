@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 import apsw
 
@@ -13,6 +13,9 @@ from tsdb.store.store import Store
 
 if TYPE_CHECKING:
     from tsdb.search.index_cache import IndexCache
+
+# How MATCH takes an IN list: whole, by a search for each item, or not at all, for SQLite to test afterwards.
+ListUse = Literal["whole", "each", "after"]
 
 
 class Session:
@@ -25,6 +28,7 @@ class Session:
         self.cursors: set[Any] = set()  # Those that are open on collections.
         # While an INSERT ... RETURNING runs: (table, "id" or "rowid") for each that it returns.
         self.returned_keys: frozenset[tuple[str, str]] = frozenset()
+        self.list_use: ListUse = "after"  # For the statement being prepared.
 
     @cached_property
     def indexes(self) -> "IndexCache":

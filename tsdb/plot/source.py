@@ -42,7 +42,7 @@ class Source:
     def search(self, function: str, columns: str, **arguments: Any) -> list[Any]:
         """The rows of a table function over this collection. Arguments that are None are left out."""
         given = {name: value for name, value in arguments.items() if value is not None}
-        if not isinstance(given.get("among", ""), str):
+        if not isinstance(given.get("among", ""), str | bytes):
             given["among"] = ids(given["among"])
         given |= {"collection": self.name, "band": self.band}
         terms = " AND ".join(f"{name} = :{name}" for name in given)

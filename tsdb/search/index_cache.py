@@ -8,16 +8,16 @@ from contextlib import nullcontext
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from tsdb.kernels.knn.index_view import LEAF, ROOT, UNREAD, IndexView
 from tsdb.kernels.knn.page_order import CELL_LANES
-from tsdb.kernels.pages.format import BLOCK_ROWS, PAGE_ROWS, TREE_DIMENSIONS
+from tsdb.kernels.pages.format import PAGE_ROWS, TREE_DIMENSIONS
+from tsdb.search.candidates import Candidates, Selection
 from tsdb.search.options import SearchOptions
 from tsdb.search.page_table import PageTable
 from tsdb.search.workspace import Workspace
-from tsdb.store.collection import Collection, Ids
-from tsdb.store.schema import BUFFERED, RECORDING
+from tsdb.store.collection import Collection
+from tsdb.store.schema import RECORDING
 from tsdb.store.writing import runs
 from tsdb.store.writing.packer import Draft, by_class, draft_pages
 
@@ -29,17 +29,6 @@ _SPARE_PAGES = 16
 # Entries cost so much less when read together that all are, once this share of the pages has been asked for.
 _SHARE_READ_SINGLY = 1 / 16
 _LOTS_IN_CACHE = 4
-
-
-class Selection(NamedTuple):
-    """The candidates of one search."""
-
-    rows: int  # How many lie in pages.
-    listed: Ids  # Pages that are visited without asking the tree.
-    live: NDArray[np.uint32]
-    use_tree: bool
-    recordings: Ids
-    use_summaries: bool = True
 
 
 class IndexCache:
@@ -111,6 +100,7 @@ class Index:
         self._table = table = PageTable(
             self.collection, self._runs, len(drafts) + _SPARE_PAGES, self._layout_numbers
         )
+        self.candidates = Candidates(self.collection, table)
 
         cells = 2 * self.stored_count + 1  # Every node but the root has several children.
         self._cell_count, self._nodes, self._heights = 1, {ROOT: _ROOT_NODE}, {ROOT: 0}
@@ -188,15 +178,15 @@ class Index:
         for number, draft in enumerate(drafts):
             ids.append(draft.sources.ids)
             places.append(number * PAGE_ROWS + np.arange(draft.rows))
-        order = np.argsort(all_ids := np.concatenate(ids))
-        self._buffered_ids, self._buffered_places = all_ids[order], np.concatenate(places)[order]
+        buffered = np.concatenate(ids)
         recordings = self._db.execute(
             f"SELECT id FROM {self._tables.rows} WHERE tsdb_place = {RECORDING}"
         ).fetchall()
         self.everything = Selection(
-            sum(run.live for run in self._runs) + len(order), np.arange(len(drafts)), self._table.live,
+            sum(run.live for run in self._runs) + len(buffered), np.arange(len(drafts)), self._table.live,
             self.stored_count > 0, np.sort(np.array(recordings, np.int64).ravel()),
         )  # fmt: skip
+        self.candidates.follow(self.everything, buffered, np.concatenate(places))
 
     def reload_deletions(self) -> None:
         earlier, self._runs = self._runs, runs.list_runs(self.collection)
@@ -252,25 +242,10 @@ class Index:
 
     def select(self, options: SearchOptions) -> Selection:
         if options.among is not None:
-            return self.only(*options.among)._replace(use_summaries=not options.scan)
+            return self.candidates.among(options.among)._replace(use_summaries=not options.scan)
+        if options.filter:
+            return self.candidates.passing(options.filter, options.k or 0)
         return self._for_scan() if options.scan else self.everything
-
-    def only(self, ids: Ids, places: Ids) -> Selection:
-        """Only the rows with these ids, which lie at these places."""
-        keys, slots = np.divmod(np.sort(places[places > RECORDING]), PAGE_ROWS)
-        distinct, counts = np.unique(keys, return_counts=True)
-        numbers = np.array(self._table.numbers_of(distinct.tolist()), np.int64)
-        at = np.searchsorted(self._buffered_ids, ids[places == BUFFERED])
-        if len(at) and at.max() == len(self._buffered_ids):
-            raise self.collection.damaged("a row is not in the write buffer")
-        buffered = self._buffered_places[at]
-        chosen = np.concatenate([numbers.repeat(counts) * PAGE_ROWS + slots, buffered])
-        live = np.zeros_like(self._table.live)
-        blocks, lanes = np.divmod(chosen, BLOCK_ROWS)
-        np.add.at(live.reshape(-1), blocks, (1 << lanes).astype(np.uint32))  # No bit repeats.
-        live &= self._table.live
-        listed = np.concatenate([self.everything.listed, numbers])
-        return Selection(len(chosen), listed, live, False, np.sort(ids[places == RECORDING]))
 
     def _for_scan(self) -> Selection:
         table = self._table

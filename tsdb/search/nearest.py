@@ -14,7 +14,8 @@ from tsdb.kernels.dtw.collector import Collector, offer_row
 from tsdb.kernels.knn.search import BATCH, JOIN, LEAD, search_pages
 from tsdb.kernels.knn.worker import Worker
 from tsdb.kernels.normalize import normalized
-from tsdb.search.index_cache import Index, IndexCache, Selection
+from tsdb.search.candidates import Selection
+from tsdb.search.index_cache import Index, IndexCache
 from tsdb.search.io_log import LogEntry
 from tsdb.search.options import SearchOptions
 from tsdb.search.ranking import Matches, ranked
@@ -56,7 +57,7 @@ class Search:
     def _check_lengths(self, sizes: Iterable[int]) -> None:
         band = self.options.band
         if band.slope:
-            lengths = self.collection.lengths(self.options.among_ids)
+            lengths = self.collection.lengths(self.options.among)
             for size in sizes:
                 for length in filter(None, lengths):
                     band.check_lengths(size, length, f"the query and a row of {self.collection.name!r}")

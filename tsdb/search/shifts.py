@@ -11,7 +11,8 @@ from tsdb.kernels.knn.search import JOIN, LEAD
 from tsdb.kernels.knn.shift_search import new_shift_worker, search_shifts
 from tsdb.kernels.knn.worker import Worker
 from tsdb.kernels.shapes.correlation import Floats, peaks, spectra, units
-from tsdb.search.index_cache import Index, IndexCache, Selection
+from tsdb.search.candidates import Selection
+from tsdb.search.index_cache import Index, IndexCache
 from tsdb.search.io_log import LogEntry
 from tsdb.search.threads import Brake, restart, run_together, sum_counters
 from tsdb.search.workspace import Workspace
@@ -36,7 +37,7 @@ def nearest_by_sbd(
 ) -> tuple[Ids, NDArray[np.float64], Ids]:
     """Ids, distances and shifts. `among` is as in `SearchOptions`, and its rows have the query's shape."""
     index, unit = indexes.take(collection), units(query[None])
-    selection = index.everything if among is None else index.only(*among)
+    selection = index.everything if among is None else index.candidates.among(among)
     workspace = index.workspace(len(query), _ShiftWorkspace)
     best = workspace.collector(min(k, selection.rows + len(selection.recordings)), np.inf, 0.0)
     if selection.rows < max(_LEAST_SIFTED, 2 * k):

@@ -25,6 +25,12 @@ class Column:
     index: str = ""  # "", "unique" or "indexed"
 
     @property
+    def is_text(self) -> bool:
+        """Whether SQLite gives the declared type TEXT affinity."""
+        declared = self.type.upper()
+        return "INT" not in declared and any(word in declared for word in ("CHAR", "CLOB", "TEXT"))
+
+    @property
     def is_numeric(self) -> bool:
         """Whether SQLite gives the declared type INTEGER, REAL or NUMERIC affinity."""
         declared = self.type.upper()

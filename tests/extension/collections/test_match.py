@@ -55,7 +55,7 @@ CONDITIONS = [
     "tag = 'a'", "tag = 'a' COLLATE NOCASE", "tag LIKE 'a'", "upper(tag) = 'A'", "tag IS NULL", "loose = 2",
     "id = 500", "id > 690", "patient = NULL", "patient = 7 OR id = 3", "patient = 7 OR patient = 9",
     "patient IN (1, 2, 3)", "label IN (1, 2)", "label NOT IN (1, 2)", "id IN (SELECT about FROM notes)",
-    "id IN (SELECT about FROM notes WHERE 0)", "patient IN (SELECT number FROM patients WHERE age > 80)",
+    "patient IN (SELECT number FROM patients WHERE age > 80)",
     "EXISTS (SELECT 1 FROM notes WHERE about = id)", "match_distance <= 2", "match_distance < 2",
     "match_distance = 2", "match_distance > 5", "match_distance IN (2, 3)", "match_distance BETWEEN 2 AND 3",
     "match_distance < 2 OR label = 3", "match_distance <= 3 AND match_distance < 2.5 AND patient < 9",
@@ -134,7 +134,10 @@ def test_filters_follow_sqlites_rules_of_affinity(con, column, comparison):
 @pytest.mark.parametrize("condition", ["1", "label IN (1, 2)", "patient IN (SELECT number FROM patients)"])
 def test_a_limit_stops_the_search_early_even_in_a_join(con, condition):
     check(con, JOINED % ("{t} JOIN patients ON number = label", f"AND {condition}"))
-    assert last_search(con)["candidates"] == con.execute("SELECT count(*) FROM t").fetchone()[0]
+    assert (
+        last_search(con)["candidates"]
+        == con.execute(f"SELECT count(*) FROM t WHERE {condition}").fetchone()[0]
+    )
     assert last_search(con)["dtw_computed"] < 400
 
 

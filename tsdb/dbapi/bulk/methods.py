@@ -14,14 +14,14 @@ from tsdb.dbapi.bulk import batches
 from tsdb.dbapi.bulk.frames import split_frame
 from tsdb.dbapi.conversion import SQL_TYPES, to_sql
 from tsdb.errors import DataError, ProgrammingError
-from tsdb.extension.arguments import among_ids
-from tsdb.extension.arguments import ids as as_json
+from tsdb.extension.arguments import among_ids, distinct_ids
 from tsdb.extension.collections import new_column
 from tsdb.extension.collections.clock import time_checks
-from tsdb.extension.functions.searches import band_for, search_options
+from tsdb.extension.functions.searches import band_for
 from tsdb.extension.registration import open_session
 from tsdb.extension.session import Session
 from tsdb.runner import total_memory
+from tsdb.search.options import SearchOptions
 from tsdb.store.collection import Collection, Ids
 from tsdb.store.writing import runs
 from tsdb.store.writing.writer import CollectionWriter
@@ -158,7 +158,7 @@ def knn(
 
     with session.store.snapshot():
         collection = session.catalog.collection(name)
-        options = search_options(collection, band, given_ids(among), k=whole(k, "k"))
+        options = SearchOptions(band_for(collection, band), whole(k, "k"), among=given_ids(session, among))
         queries = batches.checked_queries(split_frame(collection, queries)[0], collection.settings)
         for number, query in enumerate(queries[:1] if isinstance(queries, np.ndarray) else queries):
             check_query(query, collection.settings, f"query {number}")
@@ -174,7 +174,7 @@ def distances(session: Session, name: str, among: Any, band: Any) -> tuple[Ids, 
 
     with session.store.snapshot():
         collection = session.catalog.collection(name)
-        band, wanted = band_for(collection, band), given_ids(among)
+        band, wanted = band_for(collection, band), given_ids(session, among)
         count = collection.count() if wanted is None else len(collection.ids(wanted))
         condensed = _room_for_pairs(count)
         spans = whole_rows(collection, wanted).by_id()
@@ -198,13 +198,13 @@ def _room_for_pairs(count: int) -> NDArray[np.float64]:
     )
 
 
-def given_ids(among: Any) -> Ids | None:
-    """The sorted, distinct ids of a method's `among`: any sequence of them, or JSON text as in SQL."""
-    if among is None or isinstance(among, str):
-        return among_ids(among)
-    if not isinstance(among, Iterable) or getattr(among, "ndim", 1) != 1 or isinstance(among, bytes):
+def given_ids(session: Session, among: Any) -> Ids | None:
+    """The sorted, distinct ids of a method's `among`: any sequence of them, or what SQL takes."""
+    if among is None or isinstance(among, str | bytes):
+        return among_ids(among, session.runner.poll)
+    if not isinstance(among, Iterable) or getattr(among, "ndim", 1) != 1:
         raise ProgrammingError(f"among must be a sequence of ids, not {among!r:.40}")
-    return among_ids(as_json(among))
+    return distinct_ids(among)
 
 
 def warm_up() -> None:
@@ -215,3 +215,5 @@ def warm_up() -> None:
         insert(session, "walks", walks, None, "error", {})
         for source in "dtw_knn(?1, 1)", "(SELECT dtw(?1, ts_znorm(?1)))", "dtw_find(?1, 1)":
             db.execute(f"SELECT * FROM {source}", (series.pack(walks[0]),)).fetchall()
+        knn(session, "walks", walks[:1], 1, None, range(1 << 12))  # Enough ids to be marked by a kernel.
+        knn(session, "walks", walks[:1], 1, None, [])

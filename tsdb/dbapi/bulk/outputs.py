@@ -22,7 +22,7 @@ def arrays(session: Session, name: str, among: Any) -> tuple[Ids, Any]:
 
     with session.store.snapshot():
         collection = session.catalog.collection(name)
-        ids, lengths, values = read_rows(collection, given_ids(among))
+        ids, lengths, values = read_rows(collection, given_ids(session, among))
     if collection.settings.channels == 1:
         values = values[:, 0]
     if not len(ids) or lengths.min() == lengths.max():

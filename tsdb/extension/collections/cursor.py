@@ -16,14 +16,14 @@ import numpy as np
 from tsdb.bands import parse_band
 from tsdb.errors import ProgrammingError
 from tsdb.extension.collections.clock import clock_of
-from tsdb.extension.collections.columns import BAND, DISTANCE, FIRST_OWN, ID, ROWID, SERIES, TableColumns
-from tsdb.extension.collections.planner import Term, decode, needs_match
+from tsdb.extension.collections.columns import BAND, DISTANCE, ID, ROWID, SERIES, TableColumns
+from tsdb.extension.collections.filters import Filters, column_of
+from tsdb.extension.collections.planner import decode, needs_match
 from tsdb.extension.session import Session
 from tsdb.search.options import SearchOptions
 from tsdb.series import as_series
 from tsdb.sqltext import quote_name
 from tsdb.store.collection import Collection, Ids
-from tsdb.store.schema import select_integers
 
 # A row as the cursor holds it: id, place, length, the own columns that are read, and with MATCH the distance.
 Fetched = tuple[Any, ...]
@@ -35,10 +35,6 @@ Fetch = Callable[[Fetched | None, int], tuple[list[Fetched], bool]]
 _FIRST_ROWS, _MOST_ROWS = 16, 1024
 _BLOB_BYTES = 1 << 18
 _FIRST_K, _GROWTH = 16, 8
-# A filter that keeps more than one row in so many is cheaper to check after the search. Gathering
-# what it keeps is worth more once a search for k rows costs as much as testing k * _ROWS_PER_RESULT.
-_SHARE_AT_FIRST, _SHARE_LATER, _ROWS_PER_RESULT = 32, 8, 2048
-_FEW_ROWS = 4096
 
 
 class CollectionCursor:
@@ -55,9 +51,9 @@ class CollectionCursor:
             raise ProgrammingError(plan.problem)
         self._offsets = {ID: _ID_AT, ROWID: _ID_AT}
         self._offsets |= {column: at for at, column in enumerate(plan.columns, _OWN_AT)}
-        names = "".join(f", {_name(collection, column)}" for column in plan.columns)
+        names = "".join(f", {quote_name(column_of(collection, column).name)}" for column in plan.columns)
         self._select = f"SELECT id, tsdb_place, tsdb_length{names} FROM "
-        self._filters = _Filters(
+        self._filters = Filters(
             collection, [(term, value) for term, value in zip(plan.terms, values) if term.role == "filter"]
         )
         given = {term.role: value for term, value in zip(plan.terms, values)}
@@ -146,7 +142,7 @@ class CollectionCursor:
         return self._collection.db.execute(sql, (apsw.carray(np.ascontiguousarray(ids)),)).fetchall()
 
     def _by_id(self, descending: bool) -> Fetch:
-        filters, table = self._filters, self._collection.tables.rows
+        filters, table = self._filters.clause, self._collection.tables.rows
         onward, order = ("id < ? AND", "DESC") if descending else ("id > ? AND", "")
 
         def fetch(after: Fetched | None, count: int) -> tuple[list[Fetched], bool]:
@@ -159,7 +155,7 @@ class CollectionCursor:
         return fetch
 
     def _by_index(self, descending: bool) -> Fetch:
-        ids = np.sort(self._filters.select("id")[0])
+        ids = self._filters.ids()
 
         def fetch(after: Fetched | None, count: int) -> tuple[list[Fetched], bool]:
             if descending:
@@ -183,18 +179,19 @@ class CollectionCursor:
         check_query(query := as_series(given["query"], "the query"), collection.settings)
         radius = min((value for value in radii if isinstance(value, int | float)), default=math.inf)
         log = self._session.searches.begin("match", collection.name)
-        limit, k = given.get("limit", -1), 0
+        limit, k, looks = given.get("limit", -1), 0, 0
         ids, distances = np.empty(0, np.int64), np.empty(0)
 
         def look_further() -> None:
-            nonlocal k, ids, distances
+            nonlocal k, looks, ids, distances
             if not k and isinstance(limit, int) and limit >= 0:
                 k = max(limit + max(given.get("offset") or 0, 0), 1)
             else:
                 k = max(k * _GROWTH, _FIRST_K if radius == math.inf else _MOST_ROWS)
-            # An Itakura band fails on other lengths, so there a filter must always come first.
-            among = self._filters.candidates(None if band.slope else k)
-            options = SearchOptions(band, k, radius, among)
+            options = SearchOptions(band, k, radius, filter=self._filters.for_search(looks))
+            if options.filter and band.slope:  # Itakura fails on other lengths, so those must be left out.
+                options = options._replace(among=self._filters.ids())
+            looks += 1
             ids, distances = Search(self._session.indexes, collection, options, log).nearest(query)
 
         def fetch(after: Fetched | None, count: int) -> tuple[list[Fetched], bool]:
@@ -216,53 +213,3 @@ class CollectionCursor:
                 after = distance_of.popitem()  # All are gone. An id and a distance are enough to go on from.
 
         return fetch
-
-
-def _name(collection: Collection, column: int) -> str:
-    return "id" if column == ID else quote_name(collection.columns[column - FIRST_OWN].name)
-
-
-class _Filters:
-    """The comparisons that the rows table can apply, as SQL."""
-
-    def __init__(self, collection: Collection, given: list[tuple[Term, Any]]) -> None:
-        self._collection = collection
-        used = [(term, value, sql) for term, value in given if (sql := self._condition(term, value))]
-        terms = [term for term, _, _ in used]
-        self.sql = " AND ".join(sql for _, _, sql in used) or "1"
-        self.values = [value for _, value, _ in used]
-        self._indexed = any(term.indexed for term in terms)
-        one_id = any(term.column == ID and term.comparison == "=" for term in terms)
-        self.use_own_index = not one_id and any(term.indexed and term.column != ID for term in terms)
-
-    def _condition(self, term: Term, value: Any) -> str | None:
-        """One that passes every row that SQLite's own comparison may.
-
-        A value from a numeric column makes SQLite read our text as numbers, which a parameter does not.
-        """
-        name = _name(self._collection, term.column)
-        plain = f"{name} {term.comparison} ?"
-        if term.column == ID or value is None:
-            return plain
-        column = self._collection.columns[term.column - FIRST_OWN]
-        if column.is_numeric or (isinstance(value, str | bytes) and not term.comparison.startswith("<")):
-            return plain
-        return None if column.type else f"({plain} OR {name} >= '')"
-
-    def select(self, columns: str, most: int = -1) -> Any:
-        source = f"{self._collection.tables.rows} WHERE {self.sql} LIMIT {most}"
-        return select_integers(self._collection.db, columns, source, self.values)
-
-    def candidates(self, k: int | None) -> Any:
-        """The ids and places of the rows that pass, or None if the top `k` of all rows are cheaper."""
-        if not self.values:
-            return None
-        if k is None:
-            return self.select("id, tsdb_place")
-        count = self._collection.count()
-        later = k * _ROWS_PER_RESULT >= count
-        if not (later or self._indexed):
-            return None
-        most = max(_FEW_ROWS, count // (_SHARE_LATER if later else _SHARE_AT_FIRST))
-        found = self.select("id, tsdb_place", most)
-        return None if found.shape[1] == most else found

@@ -11,6 +11,7 @@ import apsw
 
 from tsdb.errors import ProgrammingError
 from tsdb.extension.collections.columns import BAND, DISTANCE, FIRST_OWN, ID, SERIES, TableColumns
+from tsdb.extension.session import ListUse
 
 COMPARISONS = {
     apsw.SQLITE_INDEX_CONSTRAINT_EQ: "=",
@@ -18,7 +19,16 @@ COMPARISONS = {
     apsw.SQLITE_INDEX_CONSTRAINT_GE: ">=",
     apsw.SQLITE_INDEX_CONSTRAINT_LT: "<",
     apsw.SQLITE_INDEX_CONSTRAINT_LE: "<=",
+    apsw.SQLITE_INDEX_CONSTRAINT_IS: "IS",
+    apsw.SQLITE_INDEX_CONSTRAINT_ISNULL: "IS",  # Its value is NULL.
+    apsw.SQLITE_INDEX_CONSTRAINT_ISNOTNULL: "IS NOT",
+    # SQLite calls these two binary whatever their collation. But that can only make more values equal.
+    apsw.SQLITE_INDEX_CONSTRAINT_NE: "<>",
+    apsw.SQLITE_INDEX_CONSTRAINT_ISNOT: "IS NOT",
+    apsw.SQLITE_INDEX_CONSTRAINT_LIKE: "LIKE",
+    apsw.SQLITE_INDEX_CONSTRAINT_GLOB: "GLOB",
 }
+_SEEKS = {"=", ">", ">=", "<", "<=", "IS", "IN"}
 _PAGING = {apsw.SQLITE_INDEX_CONSTRAINT_LIMIT: "limit", apsw.SQLITE_INDEX_CONSTRAINT_OFFSET: "offset"}
 NOMINAL_ROWS = 1e6
 _SEARCH_COST = 1e9  # The same under any filter, so that a join runs the search outermost, and once.
@@ -31,6 +41,11 @@ class Term(NamedTuple):
     column: int = 0
     comparison: str = ""
     indexed: bool = False
+
+    @property
+    def seeks(self) -> bool:
+        """Whether an index can find the rows that pass."""
+        return self.indexed and self.comparison in _SEEKS
 
 
 class CursorPlan(NamedTuple):
@@ -46,7 +61,7 @@ def decode(text: str) -> CursorPlan:
     return CursorPlan(tuple(Term(*term) for term in terms), descending, tuple(columns), problem)
 
 
-def choose(columns: TableColumns, info: apsw.IndexInfo) -> bool:
+def choose(columns: TableColumns, info: apsw.IndexInfo, list_use: ListUse) -> bool:
     terms: list[Term] = []
     problem, waiting = "", False
     offered = {number: term for number in range(info.nConstraint) if (term := _term(columns, info, number))}
@@ -54,7 +69,10 @@ def choose(columns: TableColumns, info: apsw.IndexInfo) -> bool:
     for number, term in offered.items():
         required = term.role in ("query", "band")
         if matching and not required and info.get_aConstraintUsage_in(number):
-            continue  # SQLite would search once for each value, and APSW fails on an empty list taken whole.
+            if list_use == "after" or term.role != "filter":
+                continue
+            if list_use == "whole":
+                term = term._replace(comparison="IN")
         if required and (term in terms or term.comparison):
             problem = "a collection takes one series MATCH and one match_band = value in a statement"
         elif not info.get_aConstraint_usable(number):
@@ -63,6 +81,8 @@ def choose(columns: TableColumns, info: apsw.IndexInfo) -> bool:
             terms.append(term)
             info.set_aConstraintUsage_argvIndex(number, len(terms))
             info.set_aConstraintUsage_omit(number, required)
+            if term.comparison == "IN":
+                info.set_aConstraintUsage_in(number, True)
     if waiting and not problem:
         return False
 
@@ -80,7 +100,7 @@ def choose(columns: TableColumns, info: apsw.IndexInfo) -> bool:
             info.orderByConsumed, descending = True, order[0][1]
         rows = _estimate_rows(terms)
         info.estimatedRows = int(rows)
-        indexed = any(term.indexed for term in terms)
+        indexed = any(term.seeks for term in terms)
         info.estimatedCost = 1e30 if problem else rows + 10 if indexed else NOMINAL_ROWS
     # colUsed has one bit for all columns from the 64th on.
     used = [column for column in columns.own_numbers if min(column, 63) in info.colUsed]
@@ -123,7 +143,7 @@ def _term(columns: TableColumns, info: apsw.IndexInfo, number: int) -> Term | No
 def _estimate_rows(terms: list[Term]) -> float:
     rows = NOMINAL_ROWS
     for term in terms:
-        if term.role == "filter":
+        if term.role == "filter" and term.comparison in _SEEKS:
             exact = term.comparison == "="
             rows /= NOMINAL_ROWS if exact and term.column == ID else 1e4 if exact and term.indexed else 4
     return max(rows, 1)

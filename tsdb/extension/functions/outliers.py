@@ -96,7 +96,7 @@ class _Selection:
 
     def __init__(self, collection: Collection, among: Any) -> None:
         self.collection = collection
-        self.ids = None if among is None else collection.ids(among_ids(among))
+        self.ids = None if among is None else collection.ids(among_ids(among, collection.store.runner.poll))
         self.count = collection.count() if self.ids is None else len(self.ids)
         self.shape = collection.shape(self.ids) or (0, collection.settings.channels)
         self.dimensions = math.prod(self.shape)

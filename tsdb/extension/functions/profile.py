@@ -106,8 +106,9 @@ def _dtw_outliers(
     )
     with session.store.snapshot():
         source = session.catalog.collection(collection)
-        band, rows = band_for(source, band), whole_rows(source, among_ids(among))
-        others = rows if normal is None else whole_rows(source, among_ids(normal, "normal"))
+        band, poll = band_for(source, band), session.runner.poll
+        rows = whole_rows(source, among_ids(among, poll))
+        others = rows if normal is None else whole_rows(source, among_ids(normal, poll, "normal"))
         with session.searches.begin("dtw_outliers", source.name) as log:
             if k == 0 or not len(rows.ids):
                 return []
@@ -121,7 +122,7 @@ def _dtw_outliers(
             k = min(k or len(wanted), len(wanted))
             limits.check_rows(k, rows.lengths, others.lengths, source.settings.channels, neighbors, band)
             everything = among is None and normal is None
-            options = SearchOptions(band, among=None if everything else np.array(others.by_id()[:2]))
+            options = SearchOptions(band, among=None if everything else others.by_id().ids)
             outliers = Outliers(session.indexes, source, rows, is_normal, options, neighbors, log)
             return ArrayRows(*outliers.highest(k, wanted, _Progress(session.runner, "dtw_outliers")))
 

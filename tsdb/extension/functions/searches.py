@@ -12,7 +12,7 @@ from tsdb.extension.table_function import ArrayRows, SqlRow, create_table_functi
 from tsdb.search import io_log
 from tsdb.search.options import SearchOptions
 from tsdb.series import Series
-from tsdb.store.collection import Collection, Ids
+from tsdb.store.collection import Collection
 
 
 def register(session: Session) -> None:
@@ -31,11 +31,6 @@ def checked_query(collection: Collection, query: Any) -> Series:
 
     check_query(values := series.as_series(query, "the query"), collection.settings)
     return values
-
-
-def search_options(collection: Collection, band: Any, among: Ids | None, **rest: Any) -> SearchOptions:
-    places = None if among is None else collection.gather("tsdb_place", among)
-    return SearchOptions(band_for(collection, band), among=places, **rest)
 
 
 class _Searches:
@@ -76,7 +71,8 @@ class _Searches:
         scan = choice(strategy, "strategy", ("index", "scan")) == "scan"
         with self._store.snapshot():
             collection = self._catalog.collection(name)
-            options = search_options(collection, band, among_ids(among), scan=scan, **asked)
+            wanted = among_ids(among, self._session.runner.poll)
+            options = SearchOptions(band_for(collection, band), among=wanted, scan=scan, **asked)
             if query is None:
                 return []
             query, entry = checked_query(collection, query), self._log.begin(function, collection.name)

@@ -55,7 +55,8 @@ def sbd_knn(
 ) -> Iterable[SqlRow]:
     from tsdb.search.shifts import nearest_by_sbd
 
-    k, source, wanted = whole(k, "k"), session.catalog.collection(collection), among_ids(among)
+    k, source = whole(k, "k"), session.catalog.collection(collection)
+    wanted = among_ids(among, session.runner.poll)
     if query is None:
         return []
     series = as_series(query, "the query")
@@ -63,8 +64,7 @@ def sbd_knn(
         return []
     check_shapes("the query", series.shape, f"the rows of {source.name!r}", shape)
     with session.searches.begin("sbd_knn", source.name) as entry:
-        places = None if wanted is None else source.gather("tsdb_place", wanted)
-        return ArrayRows(*nearest_by_sbd(session.indexes, source, series, k, places, entry))
+        return ArrayRows(*nearest_by_sbd(session.indexes, source, series, k, wanted, entry))
 
 
 def _pair(function: str, a: Any, b: Any) -> Series:

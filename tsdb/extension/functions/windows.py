@@ -29,7 +29,7 @@ def chosen_spans(collection: Collection, among: Any, since: Any, until: Any) -> 
     """The part of each row that these arguments leave, where there is one. Hold a snapshot."""
     from tsdb.store.spans import whole_rows  # It loads numba, which connecting must not.
 
-    spans = whole_rows(collection, among_ids(among))
+    spans = whole_rows(collection, among_ids(among, collection.store.runner.poll))
     if since is not None:
         spans = spans._replace(starts=positions(collection, spans, since, "since"))
     if until is not None:

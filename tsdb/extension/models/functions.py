@@ -110,7 +110,8 @@ class _GrailFunctions:
         from tsdb.mining.shape_search import nearest_by_sink
         from tsdb.mining.sink import Sink
 
-        k, fitted, wanted = whole(k, "k"), self._open_models.with_vectors(model, GRAIL), among_ids(among)
+        k, fitted = whole(k, "k"), self._open_models.with_vectors(model, GRAIL)
+        wanted = among_ids(among, self._session.runner.poll)
         if query is None:
             return []
         units, grail = fitted.prepared(query), fitted.model

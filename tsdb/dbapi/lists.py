@@ -1,0 +1,48 @@
+"""Letting MATCH see the whole of an IN list, so that it can choose its candidates by it.
+
+APSW fails a statement when such a list is empty, before the collection hears of it. So only a statement that
+can be run again is planned that way: one that changes nothing, and none of whose rows has been handed out.
+"""
+
+from collections.abc import Callable, Iterator
+from itertools import islice
+from typing import Any
+
+import apsw
+
+from tsdb.extension.session import ListUse, Session
+
+_EMPTY_LIST = "<NULL>"  # APSW's whole message.
+_CHANGES = {"insert", "update", "delete", "replace"}
+_FEW_ROWS = {"limit", "group", "count", "min"}  # Without these, the user may mean to fetch rows one by one.
+_MOST_HELD = 10_000
+
+
+def may_take_lists(words: list[str]) -> bool:
+    said = set(words)
+    is_query = words[:1] in (["select"], ["with"]) and said.isdisjoint(_CHANGES)
+    has_list = "match" in said and ("in" in said or "or" in said)  # SQLite turns some ORs into lists.
+    # SQLite does not tell a list's collation.
+    return is_query and has_list and "collate" not in said and not said.isdisjoint(_FEW_ROWS)
+
+
+def run_with_lists(session: Session, sql: str, run: Callable[[str], Any]) -> Iterator[Any]:
+    """A statement's rows. `run` starts one, and returns its APSW cursor."""
+
+    def planned(use: ListUse) -> Any:
+        outer, session.list_use = session.list_use, use
+        try:
+            return run(f"/* {use} */ {sql}")  # APSW caches a plan by its text.
+        finally:
+            session.list_use = outer
+
+    try:
+        rows = planned("whole")
+        if len(held := list(islice(rows, _MOST_HELD + 1))) <= _MOST_HELD:
+            return iter(held)
+        rows.close(True)
+    except apsw.SQLError as error:
+        if str(error) != _EMPTY_LIST:
+            raise
+        return iter(planned("each"))
+    return iter(planned("after"))
