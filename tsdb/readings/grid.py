@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tsdb.clock import Clock, Times
+from tsdb.clock import DAY, Clock, Times
 from tsdb.errors import DataError
 from tsdb.readings import points, rates
 from tsdb.readings.points import Points
@@ -85,6 +85,9 @@ def blocks(parts: Iterable[Readings], rule: Rule, progress: Progress | None = No
     """The blocks of readings whose times rise, however they are cut into parts."""
     waiting, state, spare = _Waiting(parts), progress or Progress(), MAX_FILLED
     while len(times := waiting.peek(_BLOCK_READINGS + AHEAD + 1)[0]):
+        if state.rate is None and (whole := _exact_block(*waiting.peek(len(times)), rule)):
+            yield whole
+            return
         state = _begin(times, rule, state)
         block = _block(waiting, rule, state, spare)
         if block.fate == "dropped" and rule.step is None and state.age and _runs_fast(block):
@@ -120,6 +123,21 @@ def on_grid(times: Times, values: Series, rule: Rule) -> tuple[Clock, Series, Co
     made = list(blocks([(times, values)], rule))
     counts = sum((block.counts for block in made), Counter[str]())
     return made[0].clock, np.concatenate([block.points.values for block in made]), counts
+
+
+def _exact_block(times: Times, values: Series, rule: Rule) -> Block | None:
+    """The one block of a few readings at equal intervals, for far less than it costs to measure them."""
+    if not 1 < len(times) <= PROBE:
+        return None
+    first, last = int(times[0]), int(times[-1])
+    interval = int(times[1]) - first
+    step, span = interval / MICROSECONDS, _BLOCK_STEPS * interval
+    if not 1000 <= interval <= DAY or rule.step not in (None, step) or first // span != last // span:
+        return None
+    if first % interval in (1, interval - 1) or (times[1:] - times[:-1] != interval).any():
+        return None  # A microsecond from a round time is taken for jitter.
+    made = Points(values, slice(None), np.arange(len(times)), 0)
+    return Block(Clock(first, step), 0, True, times, values, made, "dropped", Rate(step, step), 0)
 
 
 def _rate(times: Times, rule: Rule) -> Rate:
