@@ -4,6 +4,7 @@ Kernels count no references, and use no closures, `with`, generators or array ex
 those are left out. Routines stop at LLVM's intermediate code, which is optimised only inside a kernel.
 """
 
+import dis
 from collections.abc import Callable
 from typing import Any, ClassVar
 
@@ -75,6 +76,10 @@ class _Passes(PassManager):
 class _Code(JITCodeLibrary):
     attributes: tuple[str, ...] = ()
 
+    def __init__(self, codegen: Any, function: Callable[..., Any]) -> None:
+        super().__init__(codegen, function.__qualname__)
+        self._has_loops = any("BACKWARD" in step.opname for step in dis.get_instructions(function))
+
     def add_ir_module(self, module: Any) -> None:
         for function in module.functions:
             if function.blocks:
@@ -82,8 +87,12 @@ class _Code(JITCodeLibrary):
         super().add_ir_module(module)
 
     def _optimize_functions(self, module: Any) -> None:
-        """The passes over the whole kernel do all that these would."""
+        """Only loops gain by a round before the whole kernel's: exact DTW is a third quicker for it."""
         module.data_layout = self._codegen._data_layout
+        for function in module.functions if self._has_loops else ():
+            if not function.is_declaration and "cpython" not in function.name:  # That is the wrapper.
+                passes, builder = self._codegen._function_pass_manager()
+                passes.run(function, builder)
 
 
 class _RoutineCode(_Code):
@@ -136,7 +145,7 @@ class _Compiler(compiler.CompilerBase):
 
 class KernelCompiler(_Compiler):
     def compile_extra(self, function: Callable[..., Any]) -> Any:
-        self.state.library = _KernelCode(self.state.targetctx.codegen(), function.__qualname__)
+        self.state.library = _KernelCode(self.state.targetctx.codegen(), function)
         self.state.library.enable_object_caching()
         return super().compile_extra(function)
 
@@ -149,7 +158,7 @@ class RoutineCompiler(_Compiler):
             raise TypeError(f"only kernels can call {function.__name__}")
 
         context = self.state.targetctx
-        self.state.library = _RoutineCode(context.codegen(), function.__qualname__)
+        self.state.library = _RoutineCode(context.codegen(), function)
         self.state.library.attributes = self.attributes
         self.state.flags.no_compile = True
         result = super().compile_extra(function)
