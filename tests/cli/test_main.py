@@ -1,3 +1,6 @@
+import errno
+import io
+import os
 import subprocess
 import sys
 from contextlib import closing
@@ -8,7 +11,7 @@ import numpy as np
 import pytest
 
 import tsdb
-from tsdb.cli import demo
+from tsdb.cli import demo, main
 from tsdb.cli.database import opened
 from tsdb.cli.progress import TerminalBar
 from tsdb.dbapi import progress
@@ -34,6 +37,18 @@ def test_a_closed_pipe_is_quiet():
         assert (process.stderr.read(), process.wait()) == (b"", 141)
 
 
+def test_a_closed_pipe_is_quiet_in_windowss_words(tmp_path, monkeypatch, capsys):
+    def refuse(_):
+        raise OSError(errno.EINVAL, "Invalid argument")
+
+    monkeypatch.setattr(demo, "demo", refuse)
+    with open(tmp_path / "out", "w") as out, monkeypatch.context() as patch:
+        patch.setattr(sys, "stdout", out)
+        patch.setattr(sys, "platform", "win32")
+        assert main(["demo"]) == 141
+    assert capsys.readouterr().err == ""
+
+
 @pytest.mark.parametrize(
     "line",
     [
@@ -46,8 +61,20 @@ def test_a_closed_pipe_is_quiet():
     ],
 )
 def test_a_missing_file_is_named_and_nothing_is_created(run, line):
-    assert run.fails(line) == "tsdb: no.db: No such file or directory"
+    with pytest.raises(FileNotFoundError) as missing:  # In the system's own words.
+        Path("no.db").stat()
+    assert run.fails(line) == f"tsdb: no.db: {missing.value.strerror}"
     assert not list(Path().iterdir())
+
+
+def test_pipes_carry_text_unchanged_whatever_the_systems_habits(monkeypatch):
+    def as_on_windows(data=b""):
+        return io.TextIOWrapper(io.BytesIO(data), "cp1252", newline=None if data else "\r\n")
+
+    monkeypatch.setattr(sys, "stdin", as_on_windows("SELECT 'é' || char(10) AS a;".encode()))
+    monkeypatch.setattr(sys, "stdout", out := as_on_windows())
+    assert main(["sql", ":memory:", "--format", "csv"]) == 0
+    assert out.buffer.getvalue() == 'a\n"é\n"\n'.encode()
 
 
 def test_no_command_gives_the_help(run, capsys):
@@ -124,6 +151,7 @@ def test_a_failed_first_command_spares_another_user(run):
     assert run.rows("SELECT * FROM kept") == []
 
 
+@pytest.mark.skipif(os.name != "posix", reason="an open file cannot be deleted")
 def test_a_user_who_had_yet_to_lock_the_removed_database_cannot_write(run):
     with pytest.raises(KeyError), opened("x.db", create=True):
         late = apsw.Connection("x.db")

@@ -1,5 +1,6 @@
 """The `tsdb` command."""
 
+import errno
 import io
 import os
 import sys
@@ -19,8 +20,9 @@ _INTERRUPTED, _PIPE_CLOSED = 130, 141  # What a shell reports for SIGINT and SIG
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    # Windows would otherwise use its code page in a pipe, and change the line breaks inside a cell.
     if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
+        sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace", newline="\n")
     with escaped_output(), explained_waits():
         return _run(build_parser().parse_args((sys.argv[1:] if argv is None else argv) or ["--help"]))
 
@@ -31,18 +33,24 @@ def _run(arguments: Namespace) -> int:
         status = getattr(import_module(f"tsdb.cli.{arguments.module}"), arguments.command)(arguments)
         sys.stdout.flush()
         return status or 0
-    except BrokenPipeError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Python flushes again as it exits.
-        return _PIPE_CLOSED
     except KeyboardInterrupt:
         return _fail("interrupted", _INTERRUPTED)
     except OSError as error:
+        if _is_closed_pipe(error):
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Python flushes again at exit.
+            return _PIPE_CLOSED
         return _fail(f"{error.filename}: {error.strerror}" if error.filename else error)
     except (Error, apsw.Error, UnicodeError, MemoryError) as error:
         return _fail(str(error) or type(error).__name__)
     except Exception:  # Printed here, while it is still escaped.
         traceback.print_exc()
         return 1
+
+
+def _is_closed_pipe(error: OSError) -> bool:
+    """Windows calls a write to one an invalid argument."""
+    is_invalid_write = error.errno == errno.EINVAL and not error.filename
+    return isinstance(error, BrokenPipeError) or (sys.platform == "win32" and is_invalid_write)
 
 
 def _fail(problem: object, status: int = 1) -> int:

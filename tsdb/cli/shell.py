@@ -1,5 +1,7 @@
 """`tsdb sql`: statements, scripts and a shell built on APSW's."""
 
+import io
+import sys
 import time
 from argparse import Namespace
 from contextlib import ExitStack
@@ -24,6 +26,8 @@ _WITHDRAWN = {f"command_{name}" for name in ("open", "close", "connection", "res
 def sql(arguments: Namespace) -> None:
     if arguments.sql is not None and arguments.file:
         raise ProgrammingError("give SQL or --file, not both")
+    if isinstance(sys.stdin, io.TextIOWrapper) and not sys.stdin.isatty():
+        sys.stdin.reconfigure(encoding="utf-8-sig")  # As a file is read, and not in Windows's code page.
     with ExitStack() as stack:
         script = stack.enter_context(open(arguments.file, encoding="utf-8-sig")) if arguments.file else None
         options = {"single_file": arguments.single_file, "immutable": arguments.immutable}
