@@ -95,6 +95,8 @@ def _open(name: str, flags: int, timeout: float) -> apsw.Connection:
         # Otherwise a view or trigger in someone else's file could call the application's functions.
         db.config(apsw.SQLITE_DBCONFIG_TRUSTED_SCHEMA, 0)
         db.set_busy_timeout(round(min(timeout * 1000, 2**31 - 1)))
+        if not filesystem.POSIX:  # Poll, as SQLite does by default. Wine never wakes a blocking lock.
+            db.setlk_timeout(0, 0)
         if db.readonly("main"):
             db.pragma("schema_version")  # Fails now if the file cannot be read.
         else:
