@@ -134,8 +134,7 @@ def edits(path: Path) -> Iterator[str]:
         for (table,) in tables:
             yield f"DROP TABLE {table}"
             ends = [f"WHERE rowid = (SELECT {end}(rowid) FROM {table})" for end in ("min", "max")]
-            if not table.endswith("ledger"):  # A row need have no entries there.
-                yield from (f"DELETE FROM {table} {rows}" for rows in (*ends, ""))
+            yield from (f"DELETE FROM {table} {rows}" for rows in (*ends, ""))
             columns: list[Any] = db.execute(f"SELECT name FROM pragma_table_info('{table}')").fetchall()
             for column in (name for (name,) in columns if name not in _USERS_OWN):
                 types: list[Any] = db.execute(f"SELECT DISTINCT typeof({column}) FROM {table}").fetchall()

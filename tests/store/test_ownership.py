@@ -79,6 +79,45 @@ def test_another_databases_values_outlast_writes_and_optimize(path, displace):
     assert holds(path, OTHERS)
 
 
+@pytest.mark.parametrize(
+    ("change", "rows", "put_aside"),
+    [
+        ("INSERT INTO t(series) SELECT series FROM t WHERE id = 1", [*ROWS, ROWS[0]], shutil.copy),
+        ("DELETE FROM t WHERE id = 600", ROWS[:-1], shutil.copy),
+        ("CREATE TABLE own(a)", ROWS, os.rename),
+    ],
+)
+@pytest.mark.parametrize("stays_open", [False, True])
+def test_a_newer_copy_is_spared_though_it_added_no_value(path, change, rows, put_aside, stays_open):
+    build(path, ROWS)
+    older, newer = path.with_name("older.db"), path.with_name("newer.db")
+    con = tsdb.connect(path, autocommit=True)
+    con.executescript("INSERT INTO t(t) VALUES ('optimize'); PRAGMA wal_checkpoint")
+    os.utime(path, (1, 1))  # The file system's clock may not have ticked.
+    shutil.copy(path, older)
+    if not stays_open:
+        con.close()
+        con = tsdb.connect(path, autocommit=True)
+    with closing(con):
+        con.execute(change)
+    put_aside(path, newer)
+    shutil.copy(older, path)
+    churn(path)
+    optimize(path)
+    kept(path)[0].rename(sidecar_of(newer))
+    assert holds(newer, rows)
+
+
+def test_files_that_are_moved_or_copied_together_share_nothing(path):
+    build(path, ROWS)
+    for name, carry in ("copied.db", shutil.copy), ("moved.db", os.rename):
+        carry(path, other := path.with_name(name))
+        carry(sidecar_of(path), sidecar_of(other))
+        churn(other)
+        optimize(other)
+    assert not kept(path)
+
+
 def test_optimize_alone_spares_a_newer_copy(path):
     build(path, ROWS)
     newer = restore_older(path)

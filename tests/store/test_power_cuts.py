@@ -22,7 +22,7 @@ def test_cuts_in_the_first_create(tmp_path):
 
 @pytest.mark.parametrize("pragmas", [DEFAULTS, *LAZY], ids=" ".join)
 def test_cuts_in_writes_optimize_and_backup(tmp_path, pragmas):
-    assert power_cuts.run(tmp_path, 0, pragmas, [*FREEING, "delete", "optimize", "backup"], share=0.2) > 8
+    assert power_cuts.run(tmp_path, 0, pragmas, [*FREEING, "delete", "optimize", "backup"], share=0.3) > 8
 
 
 @pytest.mark.parametrize("pragmas", [DEFAULTS, LAZY[1]], ids=" ".join)

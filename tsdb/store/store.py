@@ -37,6 +37,7 @@ class Store:
         self.ignored_rows = 0  # Skipped by OR IGNORE, which SQLite's own count of changes includes.
         self._random = random.Random()
         self._transaction = Transaction()
+        self._changes_before = 0  # SQLite's count, as the write under way began.
         self._is_current = False  # In the newest format, beyond any rollback.
         self._migrated_at: int | None = None  # The data version, which the next commit changes.
         forks.watch(self)
@@ -123,8 +124,15 @@ class Store:
         self.write_unfinished = True
         if not self._is_current:
             self.migrate()
+        self._changes_before = self.db.total_changes()
 
     def end_write(self) -> None:
+        if (
+            self.db.total_changes() != self._changes_before
+            and not (transaction := self.transaction()).is_marked
+        ):
+            self.values.mark()
+            transaction.is_marked = True
         self.write_unfinished = False
 
     def atomically(self, prepare: Callable[[], None], write: Callable[[], Result]) -> Result:
@@ -145,7 +153,7 @@ class Store:
             if db.in_transaction:
                 with suppress(apsw.SQLError):  # Ctrl-C came before the savepoint, or after its release.
                     db.execute("ROLLBACK" if alone else f"ROLLBACK TO {savepoint}; RELEASE {savepoint}")
-                    self.end_write()
+                    self.write_unfinished = False
             self.rolled_back_partly()
             raise
         if transaction is self._transaction and fresh_from is not None:  # Our savepoint has gone again.
@@ -172,6 +180,7 @@ class Store:
 
     def rolled_back_partly(self) -> None:
         self.generation += 1
+        self._transaction.is_marked, self._transaction.marked_state = False, None
         self.savepoint_opened()
 
     def committed(self) -> None:

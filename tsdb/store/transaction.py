@@ -16,6 +16,8 @@ class Transaction:
     data_version: int = -1
     has_written: bool = False
     fresh_from: int | None = None  # No savepoint can return to a state that names keys from here on.
+    is_marked: bool = False  # `ValueStore.mark` has been called, and no rollback has undone that.
+    marked_state: tuple[int, int] | None = None
     after_commit: Callable[[], None] | None = None
 
 

@@ -147,6 +147,10 @@ class ValueStore(Protocol):
     def discard(self, ranges: list[KeyRange]) -> None:
         """Give up keys. Their values stay for as long as any snapshot or savepoint can name them."""
 
+    def mark(self) -> None:
+        """Hear that a transaction has changed a collection, though perhaps none of its values."""
+        return
+
     def prepare_commit(self) -> None:
         """Hear that SQLite is about to commit a transaction that has written values."""
 

@@ -283,3 +283,18 @@ def test_monthly_readings_are_exported_on_their_dates(run):
     run.load(table(f"{day},{n}" for n, day in enumerate(days)), TV)
     run("export x.db c out.csv --long")
     assert [line.split(",")[1][:10] for line in Path("out.csv").read_text().splitlines()[1:]] == list(days)
+
+
+@pytest.mark.parametrize(
+    "form", ["2024-{month:02}-01", "2024Q{quarter}", "2024-Q{quarter}", "Q{quarter} 2024"]
+)
+def test_dates_with_no_clock_keep_their_day_in_any_zone(run, form):
+    run.load(table(f"{form.format(month=3 * n + 1, quarter=n + 1)},{n}" for n in range(4)), BERLIN)
+    assert run.rows("SELECT first_time, last_time, series FROM c") == [
+        ("2024-01-01 00:00:00", "2024-10-01 00:00:00", [0, 1, 2, 3])
+    ]
+
+
+def test_clocks_with_no_colon_are_local_times(run):
+    run.load(table(["2024070100,0", "2024070101,1"]), f"{BERLIN} --time-format %Y%m%d%H")
+    assert run.rows("SELECT first_time FROM c") == [("2024-06-30 22:00:00",)]

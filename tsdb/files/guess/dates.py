@@ -47,6 +47,7 @@ _DISGUISES = {
     "'%Y%m%d'": r"(1[6-9]|20)\d\d[01]\d[0-3]\d",
     "'%Y%m%d%H'": r"(19|20)\d\d[01]\d[0-3]\d[0-2]\d",
 }
+_QUARTER = r"(?i)\d{4}[-/ ]?q[1-4]|q[1-4][-/ ]\d{4}"
 EARLIEST = parse_time("1000-01-01")  # An earlier time is a misreading: %Y takes "24" for the year 24.
 
 
@@ -63,6 +64,8 @@ def time_sql(source: Source, text: str, head: list[tuple[int, str]], find: Finde
     if 2 * sum(is_number(cell) for _, cell in head) > len(head):
         _refuse_disguised_dates(source, [(line, cell) for line, cell in head if is_number(cell)])
         return _counted(text, "s")
+    if re.fullmatch(_QUARTER, head[0][1]):
+        return _quarters(text)
     line, cell, fitting = _first_fit(source, head)
     if source.options.day_first is not None:
         order, opposite = ("%d", "%m") if source.options.day_first else ("%m", "%d")
@@ -140,6 +143,13 @@ def _counted(text: str, unit: str) -> str:
     if unit == "excel":  # A fraction of a day is good to a few microseconds only.
         return f"try_cast(round(({count} - {zero}) * {scale / 1e3}) * 1000 AS BIGINT)"
     return f"try_cast({count} * {scale} AS BIGINT)"
+
+
+def _quarters(text: str) -> str:
+    """Each is dated by its first day."""
+    year, quarter = (f"regexp_extract({text}, '{part}', 1)::INTEGER" for part in (r"(\d{4})", r"(?i)q(\d)"))
+    first_day = f"epoch_us(make_date({year}, 3 * {quarter} - 2, 1))"
+    return f"CASE WHEN regexp_full_match({text}, '{_QUARTER}') THEN {first_day} END"
 
 
 def _parsed(text: str, formats: list[str]) -> str:

@@ -180,11 +180,14 @@ class _LongTable:
         return "".join(tests)
 
     def _settle_zone(self, cells: list[str], is_spelled: bool) -> None:
-        """Times are local unless the first have an offset or count from 1970."""
+        """Times are local unless the first have an offset or count from 1970, or all are only dates."""
         source, form = self.source, self.source.options.time_format
         counts = form in ("s", "ms", "us", "ns") or (not form and 2 * sum(map(is_number, cells)) > len(cells))
         self.counts_time = counts
         self._is_local = not counts and not all(re.search(_OFFSET, cell) for cell in cells)
+        if self._is_local and not any(":" in cell for cell in cells):
+            # A date with no clock names the same day in any zone, and moving it could change its month.
+            self._is_local = self._first_time(f"{self.time} % {DAY} <> 0") is not None
         source.has_local_times = self._is_local
         if not source.options.timezone:
             return

@@ -10,7 +10,7 @@ from typing import Any
 from tsdb.store import filesystem
 from tsdb.store.sidecar import lmdb_format
 from tsdb.store.sidecar.environment import Environment
-from tsdb.store.sidecar.header import Header, write_confirmed
+from tsdb.store.sidecar.header import Header, Pair, write_confirmed, write_pair
 from tsdb.store.values import KeyRange, Put
 
 SUFFIX = "-lmdb"
@@ -95,6 +95,11 @@ class Sidecar(Environment):
         """Note that a durable commit has named the keys below `stop`."""
         with open(self.path, "r+b", buffering=0) as file:
             write_confirmed(file, uuid, stop)
+
+    def pair_with(self, database: str) -> None:
+        """Note which file is its database."""
+        with open(self.path, "r+b", buffering=0) as file:
+            write_pair(file, Pair.of(database, self.path))
 
     def free(self, ranges: Sequence[KeyRange]) -> None:
         """Delete the keys in some ranges, of which any may be gone already."""

@@ -18,6 +18,19 @@ _MARK_BYTES, _MARKS = 4, 128
 # in a sector of the first page that LMDB never uses. It may lag.
 _NOTE = struct.Struct("<QQ")  # A key, and the checksum of the UUID under it.
 _NOTE_AT = 1024
+_PAIR = struct.Struct("<QQ")  # The `Pair` that the note was written for.
+_PAIR_AT = _NOTE_AT + _NOTE.size
+
+
+class Pair(NamedTuple):
+    """The two files, each by a digest of its inode. A move keeps that, and a copy gets another."""
+
+    database: int
+    sidecar: int
+
+    @classmethod
+    def of(cls, database: str, sidecar: str) -> "Pair":
+        return cls(*(checksum(0, b"%d" % os.stat(path).st_ino) for path in (database, sidecar)))
 
 
 class Header(NamedTuple):
@@ -57,6 +70,17 @@ def read_confirmed(file: memoryview, header: Header) -> int:
 def write_confirmed(file: BinaryIO, uuid: bytes, key: int) -> None:
     file.seek(_NOTE_AT)
     file.write(_NOTE.pack(key, checksum(key, uuid)))
+
+
+def read_pair(file: memoryview) -> Pair:
+    """The second half is stored mixed with the first, so that damage to either names no file."""
+    database, mixed = _PAIR.unpack_from(file, _PAIR_AT)
+    return Pair(database, mixed ^ database)
+
+
+def write_pair(file: BinaryIO, pair: Pair) -> None:
+    file.seek(_PAIR_AT)
+    file.write(_PAIR.pack(pair.database, pair.sidecar ^ pair.database))
 
 
 def damaged(path: str, how: str) -> DatabaseError:

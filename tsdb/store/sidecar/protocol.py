@@ -16,7 +16,7 @@ from tsdb.store import filesystem
 from tsdb.store.sidecar import reclaim
 from tsdb.store.sidecar.environment import View
 from tsdb.store.sidecar.file import SUFFIX, Sidecar, open_sidecar
-from tsdb.store.sidecar.header import Header
+from tsdb.store.sidecar.header import Header, Pair, read_pair
 from tsdb.store.transaction import Transaction, snapshot
 from tsdb.store.values import KeyRange, Pin, Put, ValueStore
 
@@ -45,6 +45,7 @@ class SidecarValues(ValueStore):
         self._release: Callable[[], object] = bool
         # The state in which the two files were last found to go together.
         self._checked_key = self._checked_opening = self._checked_commit = 0
+        self._marked_state: tuple[int, int] | None = None  # Of the database's file, at the last mark.
         self.epoch = 0
 
     def close(self) -> None:
@@ -118,12 +119,20 @@ class SidecarValues(ValueStore):
         committed = view.confirmed
         if not committed and view.header.offered > claim.next_key:  # Format 1 kept no note.
             committed = 1 + max(dict(self.sidecar.values_below(view.header.offered)), default=0)
-        if committed > claim.next_key:
+        if committed > claim.next_key or (claim.first_key <= committed and self._has_displaced(view)):
             # Taking a key lets the newer copy tell in turn that it is not alone, if it comes back.
             self.sidecar.offer(fence := view.header.next_key + 1)
             self._start_at(fence, fence, claim.uuid)
         elif not self._transaction().has_written:
             self._confirm(claim)  # The last writer may not have lived to.
+
+    def _has_displaced(self, view: View) -> bool:
+        """Whether this very sidecar was last written beside another file, which may have been moved away."""
+        noted = read_pair(view.pin.memory)
+        with suppress(OSError):
+            present = Pair.of(self._path, self.sidecar.path)
+            return noted.sidecar == present.sidecar and noted.database != present.database
+        return False
 
     # Reading
 
@@ -170,11 +179,30 @@ class SidecarValues(ValueStore):
         if fresh:
             self.sidecar.free(fresh)
 
+    def mark(self) -> None:
+        """Take a key, so that a copy made before this transaction can tell that it has fallen behind.
+
+        A copy of the database's file is of its last checkpoint, so once after each of those is enough.
+        """
+        filesystem.check_in_place(self._db, self._path)
+        status = os.stat(self._path)
+        if (state := (status.st_mtime_ns, status.st_size)) == self._marked_state:
+            return
+        if self._claim().next_key <= self._checked_view().confirmed:
+            self.sidecar.offer(stop := self.prepare_write() + 1)
+            self._db.execute("UPDATE main.tsdb_store SET next_key = ?", (stop,))
+        self._transaction().marked_state = state
+
     def prepare_commit(self) -> None:
-        claim = self._claim()
+        claim, transaction = self._claim(), self._transaction()
         if self._checked_view().header.offered < claim.next_key:
             self.sidecar.offer(claim.next_key)
-        self._transaction().after_commit = lambda: self._confirm(claim)
+
+        def after_commit() -> None:
+            self._marked_state = transaction.marked_state
+            self._confirm(claim)
+
+        transaction.after_commit = after_commit
 
     def _confirm(self, committed: _Claim) -> None:
         with suppress(DatabaseError, OSError):  # The commit stands regardless.
@@ -182,6 +210,12 @@ class SidecarValues(ValueStore):
             if view.header.uuid == committed.uuid and view.confirmed < committed.next_key:
                 self._sync_commits()
                 self.sidecar.confirm(committed.uuid, committed.next_key)
+            if view.header.uuid == committed.uuid and committed.next_key >= view.confirmed:
+                self._pair(view)
+
+    def _pair(self, view: View) -> None:
+        if read_pair(view.pin.memory) != Pair.of(self._path, self.sidecar.path):
+            self.sidecar.pair_with(self._path)
 
     def _sync_commits(self) -> None:
         try:
@@ -225,6 +259,7 @@ class SidecarValues(ValueStore):
         with snapshot(self._db):
             self._replace(header, claim.next_key, live)
         self._start_at(1, claim.next_key, claim.uuid)
+        self._confirm(claim)
 
     def _replace(self, header: Header, confirmed: int, live: Iterable[tuple[int, Any]]) -> None:
         """A file gets the sidecar's name only once it is whole and durable."""

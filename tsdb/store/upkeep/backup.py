@@ -3,6 +3,7 @@
 import heapq
 import os
 import secrets
+import shutil
 from collections.abc import Callable, Container, Iterator
 from contextlib import closing, suppress
 from typing import Any
@@ -126,7 +127,7 @@ def _drop_free_pages(path: str) -> None:
         with suppress(apsw.SQLError):
             with closing(apsw.Connection(path)) as db:
                 db.execute("PRAGMA synchronous = OFF; VACUUM INTO ?", (compact,))
-            os.replace(compact, path)
+            shutil.copyfile(compact, path)  # The sidecar may have noted which file this is.
     finally:
         filesystem.remove(compact)
 
