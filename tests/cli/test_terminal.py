@@ -1,6 +1,7 @@
 """No control character in a file or a database is printed as it is."""
 
 import json
+import os
 import re
 import sys
 from pathlib import Path
@@ -12,13 +13,14 @@ from tsdb.cli import main
 from tsdb.dbapi import progress
 
 ODD = "a\x1b[2J\x9b0m\x07\x7f"
+FILE = ODD if os.name == "posix" else "a[2J\x9b0m\x7f"  # Windows allows no others in a name.
 CONTROL = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f]")
 
 
 @pytest.fixture(autouse=True)
 def odd_names(run):
-    Path(f"{ODD}.csv").write_text(f"{ODD},t0,t1\n{ODD},1,2\n", encoding="utf-8")
-    run("load x.db c", f"{ODD}.csv")
+    Path(f"{FILE}.csv").write_text(f"{ODD},t0,t1\n{ODD},1,2\n", encoding="utf-8")
+    run("load x.db c", f"{FILE}.csv")
     run(
         "sql x.db",
         f'CREATE TABLE "{ODD}"(x); CREATE INDEX "i{ODD}" ON "{ODD}"(x)',
@@ -29,9 +31,9 @@ def odd_names(run):
 @pytest.mark.parametrize(
     "arguments",
     [
-        ["load", "x.db", "c", f"{ODD}.csv"],
-        ["load", "x.db", "c", f"{ODD}.csv", "--value", "v"],
-        ["load", "x.db", "c", f"{ODD}.gone"],
+        ["load", "x.db", "c", f"{FILE}.csv"],
+        ["load", "x.db", "c", f"{FILE}.csv", "--value", "v"],
+        ["load", "x.db", "c", f"{FILE}.gone"],
         ["info", "x.db"],
         ["export", "x.db", "c"],
         ["sql", "x.db", "SELECT * FROM v"],

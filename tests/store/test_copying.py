@@ -164,7 +164,7 @@ def test_no_series_is_written_where_more_may_read_it_than_may_read_the_database(
 
 def test_plain_sqlite_reads_and_vacuums_a_moved_database(path, tmp_path):
     build(path, rows := walks(600))
-    moved = path.rename(tmp_path / "été ?#.db")
+    moved = path.rename(tmp_path / ("été ?#.db" if os.name == "posix" else "été 東 %20#.db"))
     sidecar_of(path).rename(sidecar_of(moved))
     with closing(sqlite3.connect(moved)) as plain:
         plain.executescript("CREATE TABLE own AS SELECT 7; VACUUM")

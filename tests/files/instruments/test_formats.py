@@ -1,5 +1,6 @@
 """Files that each library writes, against what the same library reads from them."""
 
+import os
 import sys
 from contextlib import closing
 from datetime import date, datetime, time
@@ -277,7 +278,7 @@ def test_any_other_binary_file_is_a_kind_that_is_not_read(run, rng, name):
 
 
 def test_a_folder_may_have_any_name(run, rng):
-    folder = Path("a [1]*")
+    folder = Path("a [1]*" if os.name == "posix" else "a [1]")
     write_record("r", rng.integers(-9, 9, (9, 2)))
     folder.mkdir()
     for name in "r.hea", "r.dat":
