@@ -1,9 +1,12 @@
+import os
 import sys
 
 import numpy as np
 import pytest
 
 import tsdb
+
+os.environ.setdefault("SCIPY_ARRAY_API", "1")  # Or scikit-learn skips one of its checks of an estimator.
 
 
 @pytest.fixture

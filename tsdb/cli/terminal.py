@@ -1,7 +1,7 @@
 """The command's output streams, which keep a file's control characters from the terminal."""
 
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, redirect_stderr, redirect_stdout
 from typing import Any, TextIO
 
@@ -14,6 +14,9 @@ class _Escaping:
 
     def write(self, text: str) -> int:
         return self.unescaped.write(printable(text))
+
+    def writelines(self, texts: Iterable[str]) -> None:
+        self.unescaped.writelines(map(printable, texts))
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self.unescaped, name)
