@@ -79,9 +79,9 @@ def test_a_harmed_sidecar_is_named_until_it_is_restored(path, harm, while_open):
         con = tsdb.connect(path)
         if while_open:
             nearest(con)
-        try:
+        with suppress(OSError):
             damage(file)
-        except OSError:
+        if file.exists() and file.read_bytes() == good:
             assert while_open and os.name == "nt", "only Windows protects a file that is in use"
             assert (nearest(con), problems(con)) == (expected, [])
             return

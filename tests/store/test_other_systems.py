@@ -113,6 +113,21 @@ def test_optimize_lets_go_of_the_sidecar_and_says_if_others_do_not(path, windows
     assert not list(path.parent.glob("*partial*"))
 
 
+@pytest.mark.parametrize("work", [tsdb.Connection.optimize, lambda con: con.backup("copy.db")])
+def test_ctrl_c_leaves_no_draft_though_it_was_mapped(path, windows, monkeypatch, work):
+    def interrupted(sidecar, change, header, size, transact=environment.Environment._transact):
+        if "partial" in sidecar.path and size:
+            raise KeyboardInterrupt
+        transact(sidecar, change, header, size)
+
+    build(path, ROWS)
+    monkeypatch.chdir(path.parent)
+    monkeypatch.setattr(environment.Environment, "_transact", interrupted)
+    with closing(tsdb.connect(path)) as con, pytest.raises(KeyboardInterrupt):
+        work(con)
+    assert sorted(os.listdir()) == ["test.db", "test.db-lmdb"]
+
+
 def test_a_file_that_is_only_being_scanned_is_waited_for(path, windows, monkeypatch):
     build(path, ROWS)
     with closing(tsdb.connect(path)) as con, open(sidecar_of(path), "rb") as scanned:

@@ -4,7 +4,9 @@ import ctypes
 import gc
 import os
 import time
-from contextlib import suppress
+import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from typing import BinaryIO, NamedTuple
 
 import apsw
@@ -86,6 +88,25 @@ def remove(*paths: str) -> None:
     for path in paths:
         with suppress(FileNotFoundError):
             os.remove(path)
+
+
+@contextmanager
+def drafts(*paths: str) -> Iterator[None]:
+    """Remove these files at the end, without hiding an error that ended the block."""
+    try:
+        yield
+    except BaseException as error:
+        if not POSIX:  # Windows deletes no mapped file, and the frames of a traceback keep their pins.
+            cause: BaseException | None = error
+            while cause:
+                traceback.clear_frames(cause.__traceback__)
+                cause = cause.__context__
+            gc.collect()
+        for path in paths:
+            with suppress(OSError):
+                os.remove(path)
+        raise
+    remove(*paths)
 
 
 def replace(source: str, target: str) -> None:

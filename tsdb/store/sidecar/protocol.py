@@ -276,10 +276,8 @@ class SidecarValues(ValueStore):
         """The name for a draft, which does not outlast the block."""
         draft = f"{self.sidecar.path}.partial"
         try:
-            try:
+            with filesystem.drafts(draft):
                 yield draft
-            finally:
-                filesystem.remove(draft)
         except OSError as error:
             raise OperationalError(f"cannot write {self.sidecar.path}: {error.strerror}") from None
 

@@ -43,7 +43,7 @@ def backup(catalog: Catalog, path: str, forget: Forget, single_file: bool | None
             raise OperationalError(f"{taken} exists, and a backup overwrites nothing; choose a new name")
     draft = f"{path}-{secrets.token_hex(4)}.partial"
     try:
-        try:
+        with filesystem.drafts(*(draft + ending for ending in endings)):
             filesystem.touch(draft, filesystem.access_of(store.path))
             with store.snapshot(), closing(apsw.Connection(draft)) as target:
                 target.pragma("synchronous", "off")  # It is synced once, at the end.
@@ -61,8 +61,6 @@ def backup(catalog: Catalog, path: str, forget: Forget, single_file: bool | None
             for ending in *own_endings, "":
                 if os.path.exists(draft + ending):
                     filesystem.replace(draft + ending, path + ending)
-        finally:
-            filesystem.remove(*(draft + ending for ending in endings))
     except OSError as error:
         raise OperationalError(f"cannot write {path}: {error.strerror}") from None
     except apsw.FullError:  # SQLite's backup gives it no message.
