@@ -7,7 +7,16 @@ from typing import Any
 import numpy as np
 
 from tsdb.kernels.compiler.jit import routine
-from tsdb.kernels.compiler.memory import Struct, address, copy_bytes, local, pointer, struct, struct_at
+from tsdb.kernels.compiler.memory import (
+    Struct,
+    address,
+    copy_bytes,
+    local,
+    offset,
+    pointer,
+    struct,
+    struct_at,
+)
 from tsdb.kernels.compiler.vectors import Vector, at_most, convert, load, maximum, pick, splat, store
 from tsdb.kernels.narrow import FRAME_BYTES
 
@@ -17,7 +26,7 @@ _STEP = 16
 _FRAME_LANES = 3 * _STEP
 # With a base below this, base + n is exact in float32. A quotient of two float32 values comes out the same
 # whether or not it is first rounded to float64, which has over twice the digits.
-_SINGLE_BASE = 2.0**24 - 2.0**16
+SINGLE_BASE = 2.0**24 - 2.0**16
 
 
 @struct
@@ -83,7 +92,8 @@ def restore(codec: Codec, source: int, count: int, target: int) -> None:
 
 
 @routine(forceinline=True)
-def _frame(source: int, channel: int) -> tuple[float, float, float]:
+def frame_of(source: int, channel: int) -> tuple[float, float, float]:
+    """A narrow series' base, divisor and number for -0.0."""
     at = source + channel * FRAME_BYTES
     base, divisor, minus_zero = (
         pointer(at, np.float64),
@@ -94,14 +104,19 @@ def _frame(source: int, channel: int) -> tuple[float, float, float]:
 
 
 @routine(forceinline=True)
+def numbers_of(codec: Codec, source: int) -> Any:
+    return pointer(source + codec.frames * FRAME_BYTES, np.uint16)
+
+
+@routine(forceinline=True)
 def _lane_frames(source: int, channels: int, channel: int) -> tuple[Vector, Vector, Vector]:
     """The frames of a vector whose first value is of this channel."""
     if channels == 1:
-        base, divisor, minus_zero = _frame(source, 0)
+        base, divisor, minus_zero = frame_of(source, 0)
         return splat(base, _STEP), splat(divisor, _STEP), splat(minus_zero, _STEP)
     lanes = local(_FRAME_LANES, np.float64)
     for lane in range(_STEP):
-        lanes[lane], lanes[_STEP + lane], lanes[2 * _STEP + lane] = _frame(source, channel)
+        lanes[lane], lanes[_STEP + lane], lanes[2 * _STEP + lane] = frame_of(source, channel)
         channel = channel + 1 if channel + 1 < channels else 0
     return load(lanes, 0, _STEP), load(lanes, _STEP, _STEP), load(lanes, 2 * _STEP, _STEP)
 
@@ -119,7 +134,7 @@ def _values(
 @routine(apart=True)
 def _widen(codec: Codec, source: int, first: int, count: int, target: int, as_singles: bool) -> None:
     channels, single = codec.frames, codec.value_kind == FLOAT32
-    numbers = pointer(source + channels * FRAME_BYTES + 2 * first, np.uint16)
+    numbers = offset(numbers_of(codec, source), first)
     singles, doubles = pointer(target, np.float32), pointer(target, np.float64)
     # Vectors a whole number of points apart have the same frames. They overlap where they must.
     period, last, covered = _STEP, 0, count - count % _STEP
@@ -130,7 +145,7 @@ def _widen(codec: Codec, source: int, first: int, count: int, target: int, as_si
         bases, divisors, minus_zeros = _lane_frames(source, channels, channel)
         counts_only = not (at_most(2.0, divisors) | at_most(0.0, minus_zeros))
         at = channel
-        if as_singles and not at_most(_SINGLE_BASE, maximum(bases, 0.0 - bases)):
+        if as_singles and not at_most(SINGLE_BASE, maximum(bases, 0.0 - bases)):
             frames = (
                 convert(bases, np.float32),
                 convert(divisors, np.float32),
@@ -150,7 +165,7 @@ def _widen(codec: Codec, source: int, first: int, count: int, target: int, as_si
             at += period
     channel = 0
     for at in range(covered, count):
-        base, divisor, minus_zero = _frame(source, channel)
+        base, divisor, minus_zero = frame_of(source, channel)
         channel = channel + 1 if channel + 1 < channels else 0
         value = -0.0 if numbers[at] == minus_zero else (numbers[at] + base) / divisor
         if as_singles:

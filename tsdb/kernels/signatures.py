@@ -39,6 +39,8 @@ SIGNATURES: dict[str, list[tuple[Any, ...]]] = {
     "dtw.many_pairs._bound": [(I1, I1, I1, I1, INT, BAND, I2, D2, D1, D2)],
     "dtw.many_pairs._measure": [(INT, I1, I1, I1, I1, D1, D1)],
     "dtw.many_pairs._normalize": [(I1, I1, INT, D1)],
+    "knn.crowd_search.search_for_crowd": [(INT,)],
+    "knn.marking.mark_ranges": [(_array(np.uint32), I1, I1, I1)],
     "knn.search.search_pages": [(INT, INT)],
     "knn.shift_search.search_shifts": [(INT, INT)],
     "outliers.abof.add_covariances": [(D2, D3, D2, D2, D2, D2, D3)],

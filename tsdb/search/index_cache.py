@@ -16,7 +16,7 @@ from tsdb.search.candidates import Candidates, Selection
 from tsdb.search.options import SearchOptions
 from tsdb.search.page_table import PageTable
 from tsdb.search.workspace import Workspace
-from tsdb.store.collection import Collection
+from tsdb.store.collection import Collection, Ids
 from tsdb.store.schema import RECORDING
 from tsdb.store.writing import runs
 from tsdb.store.writing.packer import Draft, by_class, draft_pages
@@ -94,6 +94,7 @@ class Index:
         ordered = sorted(layouts | {_lengths(draft) for draft in drafts}, key=lambda lengths: lengths[::-1])
         self._layout_numbers = {lengths: number for number, lengths in enumerate(ordered)}
         self.longest = max((length for _, length in ordered), default=0)
+        self.shortest = min((span for span, _ in ordered), default=0)
         self._stored_bytes = sum(run.bytes for run in self._runs)  # At the most.
         self._backwards = True
         self.stored_count = sum(run.pages for run in self._runs)
@@ -108,7 +109,7 @@ class Index:
         self._named_nodes: set[int] = set()
         self._boxes = np.zeros((2 * TREE_DIMENSIONS, cells + CELL_LANES), np.float32)
         self._child_count, self._first_child = np.full(cells, UNREAD, np.int64), np.zeros(cells, np.int64)
-        self._view = IndexView(
+        self.view = IndexView(
             layout_count=len(ordered), capacity=table.capacity, stored_count=self.stored_count,
             cell_pitch=cells + CELL_LANES,
             layouts=np.array([collection.pages.layout(*lengths) for lengths in ordered], np.int64),
@@ -121,12 +122,17 @@ class Index:
     def workspace(self, size: int, kind: type[Workspace] = Workspace) -> Workspace:
         """Working memory for queries of `size` points."""
         if not ((workspace := self._workspaces.get(kind)) and workspace.serves(size)):
-            workspace = kind(self._view, size, self.longest, self.collection.settings.channels)
+            workspace = kind(self.view, size, self.longest, self.collection.settings.channels)
             self._workspaces[kind] = workspace
         return workspace
 
     def drop_large_workspace(self) -> None:
         self._workspaces = {kind: kept for kind, kept in self._workspaces.items() if kept.worth_keeping}
+
+    def pages_of(self, selection: Selection) -> Ids:
+        """All the pages that may hold its candidates, for a search that does without the tree."""
+        stored = [self._table.stored(None)] if selection.use_tree else []
+        return np.concatenate([selection.listed, *stored])
 
     def lots(self, selection: Selection) -> Sequence[Selection]:
         """The candidates in pages, in parts that each fit the store's cache, to be `run` in turn."""
@@ -148,7 +154,7 @@ class Index:
 
     def run(self, selection: Selection, kernels: Callable[[], None]) -> None:
         """Call `kernels` with these candidates in view, and with the pages pinned."""
-        view = self._view
+        view = self.view
         if self._selected is not selection:
             view.rows, view.live = selection.rows, selection.live
             view.listed, view.listed_count = selection.listed, len(selection.listed)

@@ -14,6 +14,7 @@ from tsdb.kernels.dtw.collector import Collector, offer_row
 from tsdb.kernels.knn.search import BATCH, JOIN, LEAD, search_pages
 from tsdb.kernels.knn.worker import Worker
 from tsdb.kernels.normalize import normalized
+from tsdb.search import crowds
 from tsdb.search.candidates import Selection
 from tsdb.search.index_cache import Index, IndexCache
 from tsdb.search.io_log import LogEntry
@@ -100,6 +101,28 @@ class Search:
         return ids, distances
 
     def _each_in(self, index: Index, selection: Selection, queries: QueryBatch) -> Matches:
+        """Through the index or, where that proves to leave too many rows, in crowds."""
+        total, read = len(queries), self.log.fields["series_read"]
+        if not crowds.can_serve(index, selection, self.options, queries):
+            return self._each_by_index(index, selection, queries, self._reporter(0, total))
+        pilots, rest = queries[: crowds.PILOTS], queries[crowds.PILOTS :]
+        first = self._each_by_index(index, selection, pilots, self._reporter(0, total))
+        share = (self.log.fields["series_read"] - read) / (len(pilots) * selection.rows)
+        report, k = self._reporter(len(pilots), total), self._most_matches(selection)
+        if crowds.is_quicker(share, len(rest)):
+            others = crowds.nearest_in_crowds(index, selection, rest, k, self.enough, self.log, report)
+        else:
+            others = self._each_by_index(index, selection, rest, report)
+        return np.vstack([first[0], others[0]]), np.vstack([first[1], others[1]])
+
+    def _reporter(self, before: int, total: int) -> Callable[[int], None]:
+        """What to poll with how many queries are done, not counting those `before`."""
+        runner = self.collection.store.runner
+        return lambda done: runner.report("knn", before + done, total) if self.reports else runner.poll()
+
+    def _each_by_index(
+        self, index: Index, selection: Selection, queries: QueryBatch, report: Callable[[int], None]
+    ) -> Matches:
         """With each thread answering whole queries."""
         runner, k = self.collection.store.runner, self._most_matches(selection)
         ids, distances = np.empty((len(queries), k), np.int64), np.empty((len(queries), k))
@@ -108,13 +131,11 @@ class Search:
         workspace = index.workspace(size)
         workers = workspace.share_batch(queries, ids, distances, runner.threads, self.enough)
 
-        def report(_: int) -> None:
-            runner.report("knn", min(workspace.queries.taken, len(queries)), len(queries))
+        def poll(_: int) -> None:
+            report(min(workspace.queries.taken, len(queries)))
 
-        self._search_pages(
-            index, selection, workers, [BATCH] * len(workers), report if self.reports else runner.poll
-        )
-        workers[0].refiner.poller.poll = None  # Or the cache would keep all that `report` refers to.
+        self._search_pages(index, selection, workers, [BATCH] * len(workers), poll)
+        workers[0].refiner.poller.poll = None  # Or the cache would keep all that `poll` refers to.
         return ranked(ids, distances) if k > 1 else (ids, distances)
 
     def _search_pages(

@@ -20,6 +20,7 @@ from tsdb.runner import available_cores
 FIRST_SEARCH = (
     "knn.search.search_pages",
     "dtw.refine._run_stages",
+    "dtw.finalists.measure_finalists",
     "dtw.refine.admit",
     "dtw.refine.exact_distance",
     "dtw.refine._measure",

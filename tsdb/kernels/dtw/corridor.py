@@ -63,6 +63,8 @@ def slide(window: Any, lows: Any, highs: Any, stride: int, first: int, last: int
             tails[2 * back] = tail_low
             tails[2 * back + 1] = tail_high
         pivot, end = last + 1, last
+    end = minimum(end + 1, last)  # Most moves take one step, which this spares the loop's own cost.
+    low, high = minimum(low, lows[end * stride]), maximum(high, highs[end * stride])
     while end < last:
         end += 1
         low, high = minimum(low, lows[end * stride]), maximum(high, highs[end * stride])

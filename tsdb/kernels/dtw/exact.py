@@ -40,7 +40,7 @@ def exact_dtw(
     last = offset(first, pitch)
     fill_corridor(band, size, length, length, first, last)
     if size == length and first[length // 2] == last[length // 2]:
-        return _diagonal_only(query, series, length, channels)
+        return euclidean_distance(query, series, length, channels)
 
     older = offset(scratch, 2 * pitch + 1)
     old, new, planes = offset(older, pitch), offset(older, 2 * pitch), offset(scratch, 5 * pitch)
@@ -96,7 +96,7 @@ def _cell_cost(query: Any, i: int, series: Any, j: int, channels: int) -> float:
 
 
 @routine
-def _diagonal_only(query: Any, series: Any, length: int, channels: int) -> float:
+def euclidean_distance(query: Any, series: Any, length: int, channels: int) -> float:
     total = 0.0
     for j in range(length):
         total += _cell_cost(query, j, series, j, channels)

@@ -120,7 +120,8 @@ def _set_margins(probe: Probe) -> None:
     probe.spread = probe.reach if probe.mode == NONE else math.sqrt(probe.length * probe.channels)
     # The difference, gain, product, shift and sum are each rounded, and so is the query's value. Near the
     # query none exceeds reach + spread, which makes 6 roundoffs of that; farther off, the error is relative.
-    error = 8 * ROUNDOFF * (probe.reach + probe.spread)
+    # Decimals read as counts skip their own rounding, which quantize_candidate holds to 8 more.
+    error = 16 * ROUNDOFF * (probe.reach + probe.spread)
     probe.absolute_margin = math.sqrt(most_terms(probe)) * (error + _VANISHING)
 
 

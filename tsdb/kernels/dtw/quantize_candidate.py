@@ -4,7 +4,17 @@ from typing import Any
 
 import numpy as np
 
-from tsdb.kernels.codec import FLOAT32, FLOAT64, Codec, decode, is_plain, restore
+from tsdb.kernels.codec import (
+    FLOAT32,
+    FLOAT64,
+    SINGLE_BASE,
+    Codec,
+    decode,
+    frame_of,
+    is_plain,
+    numbers_of,
+    restore,
+)
 from tsdb.kernels.compiler.jit import routine
 from tsdb.kernels.compiler.memory import Doubles, Shorts, Singles, address, local, offset, pointer
 from tsdb.kernels.compiler.vectors import (
@@ -23,6 +33,10 @@ from tsdb.kernels.dtw.probe import STEP, Probe, with_margin
 from tsdb.kernels.dtw.quantize_query import Quantizer, levels_of
 from tsdb.kernels.normalize import NONE
 
+# A decimal and its origin each differ from their quotients by a roundoff of themselves. Near the query, with
+# an origin of up to so many times reach + spread, that makes the 8 roundoffs which the probe allows.
+_FARTHEST_DECIMAL = 3.5
+_PAIR = 2 * STEP
 _ONE_FRAME = 3 * (1 + STEP)  # That of one channel.
 
 
@@ -32,7 +46,6 @@ def _set_frame(
 ) -> bool:
     """Set each channel's (raw - origin) * gain + shift, and say whether float32 can work that out."""
     scale, channels = quantizer.scale, probe.channels
-    frame, single_frame = quantizer.frame, quantizer.single_frame
     in_singles = single and count >= STEP
     for channel in range(channels):
         if probe.mode == NONE:
@@ -47,16 +60,61 @@ def _set_frame(
             shift = -moments[2 * channel] * gain
         # So the gain is a normal float32, and a difference that overflows is truly far out of range.
         in_singles = in_singles and 1e-20 < gain < 1e30
-        for part in range(3):
-            number, start = origin if part == 0 else gain if part == 1 else shift, part * (channels + STEP)
-            if channels > 1:
-                for at in range(start + channel, start + channels + STEP, channels):
-                    frame[at] = single_frame[at] = number
-            elif in_singles:
-                store(single_frame, start, splat(np.float32(number), STEP))
-            else:
-                store(frame, start, splat(number, STEP))
+        _put_frame(quantizer, channels, channel, in_singles, origin, gain, shift)
     return in_singles
+
+
+@routine(forceinline=True)
+def _set_narrow_frame(
+    quantizer: Quantizer, probe: Probe, codec: Codec, values: int, moments: Doubles
+) -> bool:
+    """The same for the numbers of a narrow series, if they will serve as well as its values."""
+    scale, single = quantizer.scale, codec.value_kind == FLOAT32
+    room = _FARTHEST_DECIMAL * (probe.reach + probe.spread) * scale
+    for channel in range(probe.channels):
+        base, divisor, minus_zero = frame_of(values, channel)
+        if probe.mode == NONE:
+            centre = probe.centre[channel] * divisor - base
+            gain, origin = scale / divisor, np.float64(np.float32(centre))
+            shift = (origin - centre) * gain
+        else:
+            gain = scale / (moments[2 * channel + 1] * divisor)
+            origin = np.float64(numbers_of(codec, values)[channel])
+            shift = -moments[2 * channel] * divisor * gain
+        # Float64's roundoff is 2**-29 of float32's. It is counted 8 times over, for that of `centre` too.
+        roundoffs = 1.0 if single and (divisor > 1 or abs(base) > SINGLE_BASE) else 2.0**-26
+        rounded = (abs(base + origin) * gain + abs(shift)) * roundoffs
+        fits = rounded <= room and abs(shift) <= probe.spread * scale
+        if minus_zero >= 0 or not (fits and 1e-20 < gain < 1e30 and abs(origin) < SINGLE_BASE):
+            return False
+        _put_frame(quantizer, probe.channels, channel, True, origin, gain, shift)
+    return True
+
+
+@routine(forceinline=True)
+def _put_frame(
+    quantizer: Quantizer,
+    channels: int,
+    channel: int,
+    in_singles: bool,
+    origin: float,
+    gain: float,
+    shift: float,
+) -> None:
+    frame, single_frame, pitch = quantizer.frame, quantizer.single_frame, channels + STEP
+    if channels > 1:  # A later channel may yet need float64.
+        at = channel
+        while at < pitch:
+            frame[at], frame[pitch + at], frame[2 * pitch + at] = origin, gain, shift
+            single_frame[at], single_frame[pitch + at], single_frame[2 * pitch + at] = origin, gain, shift
+            at += channels
+        return
+    for part in range(3):
+        number = origin if part == 0 else gain if part == 1 else shift
+        if in_singles:
+            store(single_frame, part * pitch, splat(np.float32(number), STEP))
+        else:
+            store(frame, part * pitch, splat(number, STEP))
 
 
 @routine(forceinline=True)
@@ -68,18 +126,33 @@ def _load_frame(frame: Any, channels: int, channel: int) -> tuple[Vector, Vector
 
 @routine(forceinline=True)
 def _convert(
-    quantizer: Quantizer, channels: int, values: Any, frame: Any, count: int, levels: Shorts
+    quantizer: Quantizer, channels: int, values: Any, frame: Any, kind: Any, count: int, levels: Shorts
 ) -> float:
-    """Write the levels, and return the square of LB_Keogh on their scale."""
+    """Write the levels, and return the square of LB_Keogh on their scale. The frame is of the type `kind`."""
     lower, upper, backward = quantizer.scaled_lower, quantizer.scaled_upper, quantizer.backward
     total = gap = splat(np.float32(0), STEP)
     drift = STEP % channels if channels > 1 else 0  # How many channels on each vector starts from the last.
     channel, first, stop = 0, 0, maximum(count - count % STEP, STEP)
+    totals = splat(np.float32(0), _PAIR)
+    if channels == 1:  # Two vectors at a time have a sum each, and share the work of packing their levels.
+        first, zero, times, plus = count - count % _PAIR, frame[0], frame[1 + STEP], frame[2 * (1 + STEP)]
+        for at in range(0, first, _PAIR):
+            raws = convert(load(values, at, _PAIR), kind)
+            pair = convert(multiply_add(raws - zero, times, plus), np.float32)
+            if backward:
+                store(levels, count - _PAIR - at, reverse(levels_of(pair)))
+            else:
+                store(levels, at, levels_of(pair))
+            gaps = pair - minimum(maximum(pair, load(lower, at, _PAIR)), load(upper, at, _PAIR))
+            totals = multiply_add(gaps, gaps, totals)
+        if first == count:
+            return lane_sum(totals)
     while True:  # The whole vectors; then, not to pass the end, one that overlaps the last of them.
         origin, gain, shift = _load_frame(frame, channels, channel)
         for at in range(first, stop, STEP):
             total = multiply_add(gap, gap, total)  # A vector late, so that the last can be treated apart.
-            value = convert(multiply_add(load(values, at, STEP) - origin, gain, shift), np.float32)
+            raw = convert(load(values, at, STEP), kind)
+            value = convert(multiply_add(raw - origin, gain, shift), np.float32)
             if backward:
                 store(levels, count - STEP - at, reverse(levels_of(value)))
             else:
@@ -93,7 +166,7 @@ def _convert(
         channel, first, stop = (count - STEP) % channels, count - STEP, count
     # Count only the last vector's new values.
     caps = load(quantizer.caps, (count - 1) % STEP + 1 if count >= STEP else 2 * STEP - count, STEP)
-    return lane_sum(total + minimum(gap * gap, caps))
+    return lane_sum(total + minimum(gap * gap, caps)) + lane_sum(totals)
 
 
 @routine(forceinline=True)
@@ -108,6 +181,14 @@ def quantize_candidate(
     levels: Shorts,
 ) -> bool:
     """Write the levels of the `count` values at an address, and say if they may be within `threshold`."""
+    radius, channels, frame = (
+        with_margin(probe, threshold) * quantizer.scale,
+        probe.channels,
+        quantizer.single_frame,
+    )
+    if codec.frames and count >= STEP and _set_narrow_frame(quantizer, probe, codec, values, moments):
+        numbers = numbers_of(codec, values)
+        return _convert(quantizer, channels, numbers, frame, np.float32, count, levels) <= radius * radius
     single, doubles, source = codec.value_kind == FLOAT32, quantizer.doubles, values
     if is_plain(codec, FLOAT64) and count >= STEP:  # With fewer, a vector would pass their end.
         doubles = pointer(values, np.float64)
@@ -115,14 +196,11 @@ def quantize_candidate(
         source = address(doubles)
         restore(codec, values, count, source)
     if _set_frame(quantizer, probe, source, single, moments, count):
-        keogh = _convert(
-            quantizer, probe.channels, pointer(source, np.float32), quantizer.single_frame, count, levels
-        )
+        keogh = _convert(quantizer, channels, pointer(source, np.float32), frame, np.float32, count, levels)
     else:
         if single:
             decode(codec, values, count, doubles)
-        keogh = _convert(quantizer, probe.channels, doubles, quantizer.frame, count, levels)
-    radius = with_margin(probe, threshold) * quantizer.scale
+        keogh = _convert(quantizer, channels, doubles, quantizer.frame, np.float64, count, levels)
     return keogh <= radius * radius
 
 
@@ -137,4 +215,4 @@ def quantize_points(
     store(frame, 1 + STEP, splat(gain * scale, STEP))
     store(frame, 2 * (1 + STEP), splat(shift * scale, STEP))
     radius = with_margin(probe, threshold) * quantizer.scale
-    return _convert(quantizer, 1, points, frame, probe.size, levels) <= radius * radius
+    return _convert(quantizer, 1, points, frame, np.float32, probe.size, levels) <= radius * radius

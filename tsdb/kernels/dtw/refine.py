@@ -30,9 +30,12 @@ from tsdb.kernels.compiler.memory import (
     struct_at,
 )
 from tsdb.kernels.compiler.vectors import at_most, load, maximum, minimum
+from tsdb.kernels.dtw.bound16 import bound_lanes
 from tsdb.kernels.dtw.collector import Collector, offer
-from tsdb.kernels.dtw.dtw16 import LaneGroup, bound_lanes, new_group, slot_items, warp_lanes
+from tsdb.kernels.dtw.dtw16 import warp_lanes
 from tsdb.kernels.dtw.exact import exact_dtw, scratch_size
+from tsdb.kernels.dtw.finalists import Finalists, Ticket, make_room, put_off
+from tsdb.kernels.dtw.lane_group import LaneGroup, new_group, set_aside, slot_items, take_up
 from tsdb.kernels.dtw.probe import STRIP, Probe, new_probe
 from tsdb.kernels.dtw.quantize_candidate import quantize_candidate, quantize_points
 from tsdb.kernels.dtw.quantize_query import ENDLESS, LANES, Quantizer, focus, lane_limit, new_quantizer
@@ -43,20 +46,8 @@ _FIRST_FLUSH = 256
 # LB_Improved, and up to ten of DTW. Fewer than LANES candidates wait for each when `admit` is called.
 _STAGES = 11
 _SLOTS = _STAGES * LANES
-
-
-@struct
-class Ticket(Struct):
-    """What a waiting candidate is. It lies just before the candidate's slot."""
-
-    values: int  # The address of its raw values.
-    codec: Codec
-    length: int
-    row: int
-    start: int
-
-
-_TICKET_BYTES = ctypes.sizeof(Ticket)
+_WORTH_KEEPING = LANES * 13 // 16  # With so many alive, the idle lanes cost less than a new group would.
+_TICKET_BYTES = ctypes.sizeof(Ticket)  # A candidate's lies just before its slot.
 _ticket_at = struct_at(Ticket)
 
 
@@ -114,6 +105,7 @@ class Refiner(Struct):
     next_flush: int
     series: Doubles
     scratch: Doubles
+    finalists: Finalists
     finds: Finds  # For a collector that has a spacing.
     weight: (
         float  # Distances are offered times this, so that queries of several lengths can share a collector.
@@ -121,13 +113,18 @@ class Refiner(Struct):
     leeway: float  # No distance above the threshold times this is within the threshold when weighted.
 
 
-def new_refiner(size: int, longest: int, channels: int) -> Refiner:
-    """For queries of up to `size` points, and candidates of up to `longest`."""
+def new_refiner(size: int, longest: int, channels: int, finalists: bool = False) -> Refiner:
+    """For queries of up to `size` points, and candidates of up to `longest`.
+
+    If it may keep `finalists`, its caller must measure them.
+    """
     sizes = size, longest, channels
     probe, quantizer, group = new_probe(*sizes), new_quantizer(*sizes), new_group(*sizes)
     group.point(probe=probe, quantizer=quantizer)
     refiner = Refiner(probe=probe, quantizer=quantizer, group=group, poller=Poller(), counters=Counters())
-    refiner.codec = codec_of(np.float64)
+    refiner.codec, refiner.finalists = codec_of(np.float64), Finalists()
+    if finalists:
+        make_room(refiner.finalists, _SLOTS, *sizes, refiner.poller)
     weigh(refiner, 1.0)
     lines = (_TICKET_BYTES + 2 * slot_items(*sizes)) // CACHE_LINE + 1
     pitch = (lines | 1) * CACHE_LINE  # Odd, to spread over the cache.
@@ -243,32 +240,51 @@ def _run_stages(refiner: Refiner, least: int) -> None:
 
     Most die early but few vectors do, so DTW goes in stages, and survivors are gathered anew for each.
     """
-    probe, group, counters, counts = refiner.probe, refiner.group, refiner.counters, refiner.waiting_counts
-    strips = probe.padded // STRIP
-    stage = first = stop = 0  # The stage warps the strips first..stop - 1.
-    while first < strips:
+    group, counts = refiner.group, refiner.waiting_counts
+    strips = refiner.probe.padded // STRIP
+    stage = done = 0  # Those that wait for the stage have been warped through `done` strips.
+    while done < strips:
         while counts[stage] >= least:
             count = minimum(counts[stage], LANES)
             counts[stage] -= count
             taken = offset(refiner.waiting, stage * _SLOTS + counts[stage])
             for lane in range(LANES):
                 group.sources[lane] = taken[lane] if lane < count else refiner.idle_slot
-            limit, alive = lane_limit(refiner.quantizer, probe, threshold_of(refiner)), (1 << count) - 1
-            if stage:
-                alive = warp_lanes(group, first, stop, limit, alive, refiner.poller)
-            else:
-                alive &= at_most(bound_lanes(group), limit)
-                counters.dtw_computed += bit_count(alive)
-                counters.pruned_improved += count - bit_count(alive)
-            if stop == strips:
-                _confirm(refiner, alive)
-                alive = 0
-            _hand_on(refiner, stage + 1, count, alive)
-        # Fewer die as DTW goes on, so a stage takes a sixteenth of the strips and a quarter of those done.
-        stage, first = stage + 1, stop
-        stop = (
-            minimum(stop + maximum((strips + 4 * stop) // 16, 2), strips) if stage < _STAGES - 1 else strips
-        )
+            _run_group(refiner, stage, done, count)
+        stage, done = stage + 1, _stage_end(stage, done, strips)
+
+
+@routine(forceinline=True)
+def _stage_end(stage: int, done: int, strips: int) -> int:
+    """Fewer die as DTW goes on, so a stage takes a sixteenth of the strips and a quarter of those done."""
+    end = minimum(done + maximum((strips + 4 * done) // 16, 2), strips) if stage < _STAGES - 1 else strips
+    return int(end) if stage else 0
+
+
+@routine(forceinline=True)
+def _run_group(refiner: Refiner, stage: int, done: int, count: int) -> None:
+    """Take the first `count` lanes through a stage, and through more for as long as most of them live."""
+    probe, group, counters = refiner.probe, refiner.group, refiner.counters
+    strips, alive = probe.padded // STRIP, (1 << count) - 1
+    take_up(group, done, alive)
+    while True:
+        limit = lane_limit(refiner.quantizer, probe, threshold_of(refiner))
+        end = _stage_end(stage, done, strips)
+        if stage:
+            alive = warp_lanes(group, done, end, limit, alive, refiner.poller)
+        else:
+            alive &= at_most(bound_lanes(group), limit)
+            counters.dtw_computed += bit_count(alive)
+            counters.pruned_improved += count - bit_count(alive)
+        stage, done = stage + 1, end
+        if done == strips or bit_count(alive) < _WORTH_KEEPING:
+            break
+    if done == strips:
+        _confirm(refiner, alive)
+        alive = 0
+    elif alive:
+        set_aside(group, done)
+    _hand_on(refiner, stage, count, alive)
 
 
 @routine(forceinline=True)
@@ -303,6 +319,8 @@ def _confirm(refiner: Refiner, wanted: int) -> None:
 @linked
 def _measure(refiner: Refiner, slot: int) -> None:
     ticket = _ticket_at(slot - _TICKET_BYTES)
+    if not refiner.probe.rigid and put_off(refiner.finalists, ticket, refiner.best):
+        return
     latest, refiner.codec = refiner.codec, ticket.codec  # Narrow pages and plain ones come in any order.
     distance = exact_distance(refiner, ticket.values, ticket.length, threshold_of(refiner))
     refiner.codec = latest

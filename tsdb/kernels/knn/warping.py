@@ -13,16 +13,19 @@ A worker names its measure, so each kernel is compiled with one alone. Both have
 import numpy as np
 
 from tsdb.kernels.compiler.jit import routine
-from tsdb.kernels.compiler.memory import Masks, Singles, local, prefetch
+from tsdb.kernels.compiler.memory import Doubles, Masks, Singles, local, prefetch
 from tsdb.kernels.compiler.vectors import Vector, at_most, rows, store
+from tsdb.kernels.dtw.finalists import are_due, measure_finalists
 from tsdb.kernels.dtw.probe import cutoff
 from tsdb.kernels.dtw.probe import set_query as set_probe
-from tsdb.kernels.dtw.refine import admit, finish
+from tsdb.kernels.dtw.refine import Refiner
+from tsdb.kernels.dtw.refine import admit as admit_candidate
+from tsdb.kernels.dtw.refine import finish as finish_stages
 from tsdb.kernels.knn.query_summary import QuerySummary, aim_summary, is_aimed, scale_to_page
 from tsdb.kernels.knn.summary_bounds import bound_box, bound_coarse, bound_corners, pass_fine
 from tsdb.kernels.pages.format import BLOCK_ROWS, PAGE_BLOCKS, PAGE_ROWS
 
-__all__ = ["admit", "aim_summary", "bound_box", "cutoff", "finish", "is_aimed", "pass_fine", "scale_to_page"]
+__all__ = ["aim_summary", "bound_box", "cutoff", "is_aimed", "pass_fine", "scale_to_page"]
 
 
 @routine(forceinline=True)
@@ -53,3 +56,17 @@ def pass_coarse(
             corners = bound_corners(query, ends + block * layout.end_bytes)
             store(notes, block * BLOCK_ROWS, corners)
             masks[block] &= at_most(bounds[block] + corners, 1)
+
+
+@routine(forceinline=True)
+def admit(refiner: Refiner, values: int, length: int, moments: Doubles, row: int, start: int) -> None:
+    admit_candidate(refiner, values, length, moments, row, start)
+    if are_due(refiner.finalists):
+        measure_finalists(refiner.finalists, refiner.probe, refiner.best)
+
+
+@routine(forceinline=True)
+def finish(refiner: Refiner) -> None:
+    finish_stages(refiner)
+    if refiner.finalists.count:
+        measure_finalists(refiner.finalists, refiner.probe, refiner.best)

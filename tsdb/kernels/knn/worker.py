@@ -113,7 +113,7 @@ class Worker(Struct):
 
 
 def new_worker(size: int, longest: int, channels: int) -> Worker:
-    refiner = new_refiner(size, longest, channels)
+    refiner = new_refiner(size, longest, channels, finalists=True)
     return equipped(Worker(refiner=refiner, query=new_query_summary(refiner.probe)))
 
 
