@@ -8,6 +8,7 @@ Inside tsdb a series is a C-contiguous float array of shape (length, channels). 
 one-channel series as flat arrays.
 """
 
+import functools
 import json
 import struct
 from collections.abc import Sequence
@@ -29,6 +30,9 @@ NORMALIZATIONS = ("none", "zscore", "shared")  # In the order of the kernels' mo
 
 _MOST_AXES = 64  # numpy's own limit.
 _DTYPES: dict[int, np.dtype[Any]] = {4: np.dtype("<f4"), 8: np.dtype("<f8")}
+# The top bytes of floats that are surely within MAX_MAGNITUDE: any finite float32, and under 2**497.
+_SAFE_TOPS = {size: bytes(b for b in range(256) if b & 0x7F < top) for size, top in ((4, 0x7F), (8, 0x5F))}
+_SHORT_BYTES = 1 << 13  # Past this, numpy checks a BLOB sooner.
 
 
 def as_series(value: object, what: str = "series") -> Series:
@@ -43,6 +47,25 @@ def as_series(value: object, what: str = "series") -> Series:
         series = _shaped(as_floats(_parse(value, what) if isinstance(value, str) else value, what), what)
     check_values(series, what)
     return series
+
+
+def length_of(value: object) -> int:
+    """`len(as_series(value))`, with no array made of a short BLOB."""
+    if type(value) is bytes and (form := _short_form(value[: HEADER.size])):
+        size, length, tops, safe = form
+        if len(value) == size and not value[tops].translate(None, safe):
+            return length
+    return len(as_series(value))
+
+
+@functools.lru_cache(1024)
+def _short_form(head: bytes) -> tuple[int, int, slice, bytes] | None:
+    """The size and length of a short BLOB with this header, where its top bytes are, and which are safe."""
+    magic, itemsize, channels, length = HEADER.unpack(head.ljust(HEADER.size))
+    size = length * channels * itemsize
+    if magic != MAGIC or itemsize not in _DTYPES or channels > MAX_CHANNELS or not 0 < size <= _SHORT_BYTES:
+        return None
+    return HEADER.size + size, length, slice(HEADER.size + itemsize - 1, None, itemsize), _SAFE_TOPS[itemsize]
 
 
 def as_floats(value: object, what: str) -> NDArray[Any]:

@@ -195,3 +195,11 @@ def test_cut_beats(con, rng, tmp_path):
     labels, beats = zip(*con.execute("SELECT label, series FROM beats ORDER BY id"))
     assert labels == ("N", "V", "A")
     assert np.array_equal(beats, [counts[at - 90 : at + 162, 0] / 200 for at in (300, 900, 1500)])
+
+
+def test_best_per_label(con, rng, run):
+    con.execute("CREATE VIRTUAL TABLE beats USING tsdb(label TEXT INDEXED)")
+    points, labels = rng.normal(size=60), ["a", "b", "c", None] * 15
+    con.insert("beats", points[:, None], label=labels)
+    best = sorted((np.abs(points[at::4]).min(), labels[at]) for at in range(3))
+    assert run(query=[0]) == [(label, pytest.approx(distance)) for distance, label in best]

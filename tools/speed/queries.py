@@ -3,15 +3,16 @@
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import suppress
+from contextlib import closing, suppress
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 import tsdb
 from tools import datasets
-from tools.speed.harness import Bench, Measure, Result, database, timed, timed_each
+from tools.speed.harness import THREADS, Bench, Measure, Result, database, timed, timed_each
 
 WALKS = "dtype='float32', normalize='zscore', band=25"
 STOP_WITHIN = 0.1
@@ -19,6 +20,7 @@ STOP_WITHIN = 0.1
 _KNN = "SELECT id, distance FROM dtw_knn(:q, 10)"
 _MATCH = "SELECT t.id, match_distance FROM t {} WHERE series MATCH :q {} ORDER BY match_distance LIMIT 10"
 _AMONG = _KNN + " WHERE among = (SELECT json_group_array(id) FROM t WHERE patient = 7)"
+_RECIPE = Path(__file__).parents[2] / "sql" / "best_per_label.sql"
 
 
 def cases(bench: Bench) -> Iterator[Result]:
@@ -29,10 +31,14 @@ def cases(bench: Bench) -> Iterator[Result]:
             del rows
             for group in wanted:
                 yield from group(con)
+    if bench.wants("filter"):
+        yield from _filters(bench)
     if bench.wants("stop"):
         yield from _stop_recordings(bench)
     if bench.wants("scalar", "dtaidistance"):
         yield from _scalar(bench)
+    if bench.wants("row"):
+        yield from _row_costs(bench)
     if bench.wants("time"):
         yield from _time(bench)
 
@@ -63,6 +69,67 @@ def _match(con: tsdb.Connection) -> Iterator[Result]:
         assert expected in (None, answers), name
         yield Result(name, ours, "dtw_knn, unfiltered", knn)
     yield Result("dtw_knn among 1 row in 1,000", among, "dtw_knn, unfiltered", knn)
+
+
+def _filters(bench: Bench) -> Iterator[Result]:
+    """Each query's patient has its nearest rows. `patient` and `label` are indexed, and `plain` is not."""
+    count, rng = bench.scaled(1 << 20), np.random.default_rng(2)
+    rows, queries = datasets.walks(count, dtype=np.float32, seed=2), datasets.walks(13, seed=3)
+    patients, order = rng.integers(100, 1100, count), rng.permutation(count)
+    sizes = [bench.scaled(10_000)] * 12 + [bench.scaled(100_000)]
+    for patient, own in enumerate(np.split(order, np.cumsum(sizes))[:-1]):
+        rows[own], patients[own] = queries[patient] + rng.normal(0, 0.2, (len(own), 256)), patient
+    labels = rng.choice(list("NVSFQ"), count, p=[0.9, 0.06, 0.03, 0.005, 0.005]).tolist()
+    own = [{"q": query, "p": patient} for patient, query in enumerate(queries)]
+    others = [
+        {
+            "query": query,
+            "q": query,
+            "p": 100 + 20 * at,
+            "ids": tsdb.ids(rng.permutation(count)[: count // 2]),
+        }
+        for at, query in enumerate(datasets.walks(12, seed=4))
+    ]
+    listed = ", ".join(f":p + {at}" for at in range(13))
+    statements = [
+        *(
+            (name.format(column), _MATCH.format("", f"AND {column} {condition}"), parameters)
+            for column in ("patient", "plain")
+            for name, condition, parameters in (
+                (f"{{}} <> one with the nearest {sizes[0]:,}", "<> :p", own[:-1]),
+                (f"{{}} <> one with the nearest {sizes[-1]:,}", "<> :p", own[-1:] * 3),
+                ("{} IN, 1 row in 100", f"IN ({listed})", others),
+            )
+        ),
+        ("IN an empty subquery", _MATCH.format("", "AND patient IN (SELECT 1 WHERE 0)"), others),
+        ("among half the rows", f"{_KNN} WHERE among = :ids", others),
+        ("the best of each of 5 labels", _RECIPE.read_text().replace("beats", "t"), others),
+    ]
+    definition = f"patient INTEGER INDEXED, plain INTEGER, label TEXT INDEXED, {WALKS}"
+    with database(rows, definition, patient=patients, plain=patients, label=labels) as writer:
+        del rows
+        tsdb.warm_up()
+        path = writer.execute("PRAGMA database_list").fetchone()[2]
+        for name, sql, parameters in statements:
+            with closing(tsdb.connect(path, threads=THREADS)) as con:
+                yield from _first_and_later(con, f"filter: {name}", sql, parameters)
+
+
+def _first_and_later(con: tsdb.Connection, name: str, sql: str, parameters: list[Any]) -> Iterator[Result]:
+    """No condition is repeated within a pass. The baseline's passes bring in the pages."""
+
+    def run(text: str, some: list[Any]) -> Measure:
+        return timed_each(lambda values: con.execute(text, values).fetchall(), some)
+
+    k = 3 if "labels" in name else 10
+    plain, peer = f"SELECT * FROM dtw_knn(:q, {k})", f"an unfiltered top {k}"
+    baseline = min(run(plain, parameters) for _ in range(3))
+    yield Result(f"{name}, a connection's first", run(sql, parameters[:1]), peer, baseline)
+    yield Result(f"{name}, the next {len(parameters) - 1}", run(sql, parameters[1:]), peer, baseline)
+    yield Result(f"{name}, again", min(run(sql, parameters) for _ in range(2)), peer, baseline)
+    with con:
+        con.execute("INSERT INTO t(series, patient, plain, label) VALUES (?, 99, 99, 'N')", [np.arange(256)])
+    yield Result(f"{name}, the first after a write", run(sql, parameters[:1]), peer, baseline)
 
 
 def _latency(con: tsdb.Connection, name: str, work: Callable[[], object]) -> Iterator[Result]:
@@ -148,6 +215,21 @@ def _scalar_case(rows: Any, radius: int) -> Result:
         np.testing.assert_allclose(np.ravel(ours()), theirs())
         name = f"scalar: dtw() of {len(rows):,} rows of {rows.shape[1]}, radius {radius}"
         return Result(name, timed(ours, 2), "a loop over dtaidistance, in memory", timed(theirs, 2))
+
+
+def _row_costs(bench: Bench) -> Iterator[Result]:
+    for length, count in (32, bench.scaled(100_000)), (256, bench.scaled(30_000)):
+        walks = datasets.walks(count, length, seed=5)
+        for kind, rows in ("wide", walks), ("narrow", walks.round(2)):
+            with database(rows) as con:
+
+                def each(expression: str, con: tsdb.Connection = con, rows: Any = rows) -> Measure:
+                    sql = f"SELECT {expression} FROM t"
+                    whole = timed(lambda: con.execute(sql, {"q": rows[0]}).fetchall(), 3)
+                    return Measure(whole.value / len(rows))
+
+                for call in "ts_length(series)", "dtw(:q, series, 3)", "dtw(:q, series)":
+                    yield Result(f"row: {call}, {kind}, of {length}", each(call), "SELECT id", each("id"))
 
 
 def _time(bench: Bench) -> Iterator[Result]:

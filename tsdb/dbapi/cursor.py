@@ -1,7 +1,7 @@
 """Running statements and fetching their rows."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from itertools import islice
+from itertools import chain, islice
 from typing import Any, Generic, Protocol, Self, TypeVar
 
 import apsw
@@ -217,9 +217,10 @@ class Cursor(Generic[Owner]):
         rows, self._ahead = [self._ahead], None
         rows += self._rows if size is None else islice(self._rows, size - 1)
         self._advance()
-        for position, row in enumerate(rows):
-            if bytes in map(type, row):
-                rows[position] = from_sql(row)
+        if bytes in map(type, chain.from_iterable(rows)):
+            for position, row in enumerate(rows):
+                if bytes in map(type, row):
+                    rows[position] = from_sql(row)
         return [self.row_factory(self, row) for row in rows] if self.row_factory else rows
 
 

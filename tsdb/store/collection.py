@@ -1,7 +1,9 @@
 """Reading a collection. Callers hold a snapshot: a running statement, or `Store.snapshot()`."""
 
 import heapq
+import sys
 from collections.abc import Iterator, Sequence
+from itertools import islice
 from typing import Any, NamedTuple
 
 import apsw
@@ -20,6 +22,9 @@ from tsdb.store.schema import RECORDING
 from tsdb.store.store import Store
 from tsdb.store.values import KeyRange, Pin, ValueName
 
+# Kernels copy rows sooner, given enough at once, and enough in all to repay loading them or numba too.
+_LEAST_BATCH, _ROWS_BEFORE_KERNELS, _ROWS_BEFORE_NUMBA = 32, 1 << 11, 1 << 17
+
 
 class RowArrays(NamedTuple):
     ids: Ids
@@ -32,6 +37,7 @@ class Collection(Listing):
     def __init__(self, store: Store, key: int, name: str, text: str) -> None:
         super().__init__(store, key, name, text)
         self.pages, self.recordings, self.ledger = Pages(self), Recordings(self), Ledger(self)
+        self._rows_read = 0
         self._select_buffered = f"SELECT id, series, checksum FROM {self.readable('buffer')} "
 
     def key_ranges(self) -> list[KeyRange]:
@@ -55,6 +61,10 @@ class Collection(Listing):
 
     def blobs(self, rows: Sequence[Sequence[Any]]) -> list[bytes]:
         """The series of rows that begin (id, place, length)."""
+        self._rows_read += len(rows)
+        enough = _ROWS_BEFORE_KERNELS if "numba" in sys.modules else _ROWS_BEFORE_NUMBA
+        if len(rows) >= _LEAST_BATCH and self._rows_read >= enough:
+            return self._many_blobs(rows)
         blobs, pin = [], None
         for row, place, length, *_ in rows:
             if place > RECORDING:
@@ -63,6 +73,32 @@ class Collection(Listing):
             else:
                 blobs.append(self._unpaged_blob(row, place, length))
         return blobs
+
+    def _many_blobs(self, rows: Sequence[Sequence[Any]]) -> list[bytes]:
+        listed = np.array(list(islice(zip(*rows), 3)), np.int64)
+        paged = listed[1] > RECORDING
+        blobs = self._paged_blobs(*np.ascontiguousarray(listed[:, paged])) if paged.any() else []
+        for at in np.flatnonzero(~paged).tolist():
+            blobs.insert(at, self._unpaged_blob(*rows[at][:3]))
+        return blobs
+
+    def _paged_blobs(self, ids: Ids, places: Ids, lengths: Ids) -> list[bytes]:
+        settings = self.settings
+        sources = self.pages.listed_sources(self.store.values.pin(), ids, places, lengths)
+        # Each is laid out as a BLOB, after enough points' room for its header.
+        spare, step = -(-series.HEADER.size // settings.step_bytes), settings.step_bytes
+        stops = (lengths + spare).cumsum()
+        memory, starts = np.empty(stops[-1] * step, np.uint8), stops - lengths
+        sources.copy_into(memory, starts, settings)
+        if (lengths == lengths[0]).all():
+            table = memory.reshape(len(ids), -1)[:, spare * step - series.HEADER.size :]
+            table[:, : series.HEADER.size] = list(
+                series.header(lengths[0], settings.channels, settings.itemsize)
+            )
+            return table.view(f"V{table.shape[1]}")[:, 0].tolist()
+        headers = {n: series.header(n, settings.channels, settings.itemsize) for n in set(lengths.tolist())}
+        ends, data = zip(lengths.tolist(), (starts * step).tolist(), (stops * step).tolist()), memory.data
+        return [headers[length] + data[start:stop] for length, start, stop in ends]
 
     def _pin_for(self, rows: Sequence[Sequence[Any]]) -> Pin:
         if (pin := self.store.values.pin()).is_cold():

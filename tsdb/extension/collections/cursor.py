@@ -5,8 +5,9 @@ between any two rows: the cursor then goes on from the last row that it gave.
 """
 
 import math
+from bisect import bisect
 from collections.abc import Callable
-from itertools import chain
+from itertools import accumulate, chain
 from operator import itemgetter
 from typing import Any
 
@@ -28,12 +29,12 @@ from tsdb.store.collection import Collection, Ids
 # A row as the cursor holds it: id, place, length, the own columns that are read, and with MATCH the distance.
 Fetched = tuple[Any, ...]
 _ID_AT, _LENGTH_AT, _OWN_AT, _DISTANCE_AT = 0, 2, 3, -1
-_PLACE_AND_LENGTH = itemgetter(1, _LENGTH_AT)
+_LENGTH, _PLACE_AND_LENGTH = itemgetter(_LENGTH_AT), itemgetter(1, _LENGTH_AT)
 # Some rows after one, and whether they are the last.
 Fetch = Callable[[Fetched | None, int], tuple[list[Fetched], bool]]
 
 _FIRST_ROWS, _MOST_ROWS = 16, 1024
-_BLOB_BYTES = 1 << 18
+_BLOB_BYTES = 1 << 20
 _FIRST_K, _GROWTH = 16, 8
 
 
@@ -93,14 +94,14 @@ class CollectionCursor:
         return self._rows[self._at][_ID_AT]
 
     def Column(self, column: int) -> Any:
-        if (offset := self._offsets.get(column)) is not None:
-            return self._rows[self._at][offset]
         if column == SERIES:
             if self._generation != self._store.generation:
                 self._store.check_sound()
                 found = self._collection.locate(row := self.Rowid())
                 return found and self._collection.blobs([(row, *found)])[0]
             return self._blobs.get(self._at) or self._read_blobs()
+        if (offset := self._offsets.get(column)) is not None:
+            return self._rows[self._at][offset]
         if column == self._columns.last_time:
             found = self._collection.locate(row := self.Rowid())
             return found and clock_of(self._collection, row).text(found[1] - 1)
@@ -129,8 +130,7 @@ class CollectionCursor:
         at, stop = self._at, self._at + 1
         if at - 1 in self._blobs:
             room = _BLOB_BYTES // self._collection.settings.step_bytes
-            while stop < len(self._rows) and (room := room - self._rows[stop][_LENGTH_AT]) > 0:
-                stop += 1
+            stop = max(at + bisect(list(accumulate(map(_LENGTH, self._rows[at:]))), room), stop)
         self._blobs = dict(enumerate(self._collection.blobs(self._rows[at:stop]), at))
         return self._blobs[at]
 

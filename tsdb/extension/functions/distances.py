@@ -14,9 +14,10 @@ from tsdb.errors import DataError, ProgrammingError
 from tsdb.extension.session import Session
 from tsdb.extension.table_function import ArrayRows, SqlRow, create_table_function
 from tsdb.runner import Runner
-from tsdb.series import Series, as_series, encode
+from tsdb.series import Series, as_series, encode, pack
 
 _KEPT_BYTES = 1 << 20
+_SHORT_TEXT = 1 << 16
 
 
 @functools.cache
@@ -53,7 +54,7 @@ def register(session: Session) -> None:
     def dtw_path(a: Any, b: Any, band: Any = None) -> Iterable[SqlRow]:
         return path(a, b, band) or []
 
-    session.create_function("dtw", _on_pair(dtw), 2, 3)
+    session.create_function("dtw", _short_first(_on_pair(dtw)), 2, 3)
     session.create_function("euclidean", _on_pair(euclidean), 2)
     session.create_function("lb_kim", _on_pair(lambda a, b, _: _pairs().lb_kim(a, b)), 2)
     session.create_function("lb_yi", _on_pair(lambda a, b, _: _pairs().lb_yi(a, b)), 2)
@@ -96,6 +97,41 @@ class _Average:
         return encode(average(self._series, self._band, self._runner))
 
     final = value
+
+
+def _short_first(general: Callable[..., Any]) -> Callable[..., Any]:
+    """dtw(), by a kernel that takes two BLOBs, or else by `general`, which has the same bits."""
+    room: Any = None
+    measure: Any = None
+    address, latest_band, fields = 0, None, FULL
+
+    @functools.lru_cache(2)  # A statement usually gives every row the same query.
+    def packed(text: str) -> bytes | str:
+        try:
+            return pack(text)
+        except DataError:
+            return text
+
+    def dtw(a: Any, b: Any, band: Any = None) -> Any:
+        nonlocal room, measure, address, latest_band, fields
+        if type(a) is str and len(a) <= _SHORT_TEXT:
+            a = packed(a)
+        if type(b) is str and len(b) <= _SHORT_TEXT:
+            b = packed(b)
+        if type(a) is not bytes or type(b) is not bytes:
+            return general(a, b, band)
+        if band != latest_band or type(band) is float:
+            fields, latest_band = FULL if band is None else parse_band(band), band
+        if not address:
+            from tsdb.kernels.dtw.short_pairs import blob_distance, new_room
+
+            room, measure = new_room(), blob_distance
+            address = room.address
+        radius, share, slope = fields
+        distance = measure(a, b, radius, share, slope, address)
+        return distance if distance >= 0 else general(a, b, band)
+
+    return dtw
 
 
 def _on_pair(function: Callable[..., Any]) -> Callable[..., Any]:

@@ -13,7 +13,7 @@ from tsdb.checks import choice, whole
 from tsdb.errors import DataError, ProgrammingError
 from tsdb.extension.session import Session
 from tsdb.extension.table_function import create_table_function
-from tsdb.series import HEADER, Series, as_series, encode, pack, squeezed
+from tsdb.series import HEADER, Series, as_series, encode, length_of, pack, squeezed
 from tsdb.store.definition import NORMALIZATIONS
 
 SPARKLINE_WIDTH = 60
@@ -76,7 +76,7 @@ def _json(s: Any) -> str | None:
 
 
 def _length(s: Any) -> int | None:
-    return None if s is None else len(as_series(s))
+    return None if s is None else length_of(s)
 
 
 def _slice(s: Any, start: Any, stop: Any) -> bytes | None:
