@@ -112,15 +112,17 @@ class Cursor(Generic[Owner]):
 
     def _execute(self, sql: str, parameters: Parameters) -> None:
         self._reset()
-        sql, changes, returned_keys, dropped, takes_lists = parse(sql)
+        sql, changes, returned_keys, dropped, list_use = parse(sql)
         db, session = self._guard.db, self._guard.session
         if dropped:
             check_drop(session.catalog, dropped)
         ignored, values = session.store.ignored_rows, bindings(parameters)
         outer, session.returned_keys = session.returned_keys, returned_keys
         try:
-            if takes_lists:
-                self._rows = run_with_lists(session, sql, lambda text: self._run(text, values, False))
+            if list_use != "after":
+                self._rows = run_with_lists(
+                    session, sql, list_use, lambda text: self._run(text, values, changes)
+                )
             else:
                 self._rows = self._run(sql, values, changes)  # Every change is made before the first row.
             self._counts_changes, self.rowcount = changes, 0 if changes else -1

@@ -4,7 +4,7 @@ APSW fails a statement when such a list is empty, before the collection hears of
 can be run again is planned that way: one that changes nothing, and none of whose rows has been handed out.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from itertools import islice
 from typing import Any
 
@@ -18,15 +18,16 @@ _FEW_ROWS = {"limit", "group", "count", "min"}  # Without these, the user may me
 _MOST_HELD = 10_000
 
 
-def may_take_lists(words: list[str]) -> bool:
+def list_use_for(words: list[str]) -> ListUse:
     said = set(words)
+    if said >= {"in", "select", "collate"}:  # SQLite calls `x IN (SELECT y COLLATE NOCASE ...)` binary.
+        return "never"
     is_query = words[:1] in (["select"], ["with"]) and said.isdisjoint(_CHANGES)
     has_list = "match" in said and ("in" in said or "or" in said)  # SQLite turns some ORs into lists.
-    # SQLite does not tell a list's collation.
-    return is_query and has_list and "collate" not in said and not said.isdisjoint(_FEW_ROWS)
+    return "whole" if is_query and has_list and not said.isdisjoint(_FEW_ROWS) else "after"
 
 
-def run_with_lists(session: Session, sql: str, run: Callable[[str], Any]) -> Iterator[Any]:
+def run_with_lists(session: Session, sql: str, use: ListUse, run: Callable[[str], Any]) -> Any:
     """A statement's rows. `run` starts one, and returns its APSW cursor."""
 
     def planned(use: ListUse) -> Any:
@@ -36,6 +37,8 @@ def run_with_lists(session: Session, sql: str, run: Callable[[str], Any]) -> Ite
         finally:
             session.list_use = outer
 
+    if use != "whole":
+        return planned(use)
     try:
         rows = planned("whole")
         if len(held := list(islice(rows, _MOST_HELD + 1))) <= _MOST_HELD:

@@ -8,15 +8,17 @@ from typing import NamedTuple
 
 import apsw
 
-from tsdb.dbapi.lists import may_take_lists
+from tsdb.dbapi.lists import list_use_for
 from tsdb.errors import ProgrammingError
 from tsdb.extension.arguments import unquote
+from tsdb.extension.session import ListUse
 from tsdb.sqltext import COMMENT, NOTHING, QUOTED, words_of
 
 _BLANK = re.compile(NOTHING, re.DOTALL)
 _CHANGE = re.compile(rf"{NOTHING}(?:insert|update|delete|replace)\b", re.DOTALL | re.IGNORECASE)
 _QUOTED_OR_END = re.compile(rf"{QUOTED}|{COMMENT}|;", re.DOTALL)
 _DROP = re.compile(rf"{NOTHING}drop\b", re.DOTALL | re.IGNORECASE)
+_ABOUT_LISTS = re.compile("match|collate", re.IGNORECASE)
 _OPENERS = "'", '"', "`", "[", "/*"
 _KEYS = {"id": "id", "*": "id", "rowid": "rowid", "oid": "rowid", "_rowid_": "rowid"}
 
@@ -26,7 +28,7 @@ class Statement(NamedTuple):
     changes: bool  # Whether it is a change that opens a transaction.
     returned_keys: frozenset[tuple[str, str]]  # As in Session.
     dropped: str | None  # What it drops, in lower case.
-    takes_lists: bool  # See lists.py.
+    list_use: ListUse
 
 
 @functools.lru_cache(maxsize=256)
@@ -42,8 +44,8 @@ def parse(sql: str) -> Statement:
         sql = sql[:end]
     keys = _returned_keys(words_of(sql)) if "returning" in sql.lower() else frozenset()
     dropped = unquote(words_of(sql)[-1]) if _DROP.match(sql) else None
-    takes_lists = "match" in sql.lower() and may_take_lists(words_of(sql))
-    return Statement(sql, bool(_CHANGE.match(sql)), keys, dropped, takes_lists)
+    list_use = list_use_for(words_of(sql)) if _ABOUT_LISTS.search(sql) else "after"
+    return Statement(sql, bool(_CHANGE.match(sql)), keys, dropped, list_use)
 
 
 def statements(script: str) -> Iterator[str]:

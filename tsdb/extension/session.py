@@ -15,7 +15,8 @@ if TYPE_CHECKING:
     from tsdb.search.index_cache import IndexCache
 
 # How MATCH takes an IN list: whole, by a search for each item, or not at all, for SQLite to test afterwards.
-ListUse = Literal["whole", "each", "after"]
+# Without MATCH a list is read item by item, unless it is "never" to be used.
+ListUse = Literal["whole", "each", "after", "never"]
 
 
 class Session:

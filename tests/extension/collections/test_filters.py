@@ -94,6 +94,7 @@ def test_conditions_that_sqlite_keeps_to_itself(mixed):
         assert check(mixed, condition)
     collated = "s IN (SELECT 'a' COLLATE NOCASE FROM probes)"
     assert len(expected := check(mixed, collated)) == 10
+    assert mixed.execute(f"SELECT id FROM t WHERE {collated} ORDER BY id").fetchall() == expected
     mixed.execute(f"CREATE VIEW v AS SELECT *, match_distance FROM t WHERE {collated}")
     assert (
         mixed.execute("SELECT id FROM v WHERE series MATCH '[0]' AND n IN ('a', 'A') LIMIT 99").fetchall()

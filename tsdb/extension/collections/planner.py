@@ -68,6 +68,8 @@ def choose(columns: TableColumns, info: apsw.IndexInfo, list_use: ListUse) -> bo
     matching = Term("query") in offered.values()
     for number, term in offered.items():
         required = term.role in ("query", "band")
+        if list_use == "never" and not required and info.get_aConstraintUsage_in(number):
+            continue
         if matching and not required and info.get_aConstraintUsage_in(number):
             if list_use == "after" or term.role != "filter":
                 continue
