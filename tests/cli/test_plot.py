@@ -79,6 +79,20 @@ def test_matches_take_the_arguments_of_dtw_find(run, draw, flags, start, length)
     assert list(recording.lines[1].get_xdata()) == list(range(start, start + length))
 
 
+def test_digits_that_are_no_time_are_refused_in_a_timed_collection(run, draw):
+    values = [0, 0, 1, 3, 1, 0, 0, 0, 0, 2, 6, 2, 0, 0]
+    lines = "".join(f"2024-03-04 12:00:{second:02},{value}\n" for second, value in enumerate(values))
+    run.load(f"t,v\n{lines}", "--time t --value v --band 0")
+    for flag in "--matches [0,1,3,1,0] --since", "--motifs 3 --until", "--discords 3 --normal-until":
+        for digits in "6", "2024", "20240304":
+            assert f"needs a time such as '2024-03-01 12:30', not {digits}" in run.fails(
+                f"plot x.db {flag} {digits}"
+            )
+    for time in "2024-03-04T12:00:06", "1709553606":
+        recording, _ = draw(f"--matches [0,2,6,2,0] -k 1 --until {time}")
+        assert recording.lines[1].get_xdata()[0] == np.datetime64("2024-03-04T12:00:01")
+
+
 def test_models_are_drawn(run, draw):
     run.load(BUMPS)
     run("sql x.db", "CREATE VIRTUAL TABLE m USING kshape(c, k=2); CREATE VIRTUAL TABLE g USING grail(c)")
@@ -98,6 +112,9 @@ def test_models_are_drawn(run, draw):
         ("--neighbors 9", "c has no row 9"),
         ("--matches [1,2,3,4,5,6]", "as long as the query"),
         ("--neighbors 1 -o x.db", "must end with .png"),
+        ("--neighbors 1 --since 2 --max-scale 2", "--neighbors does not take --since, --max-scale"),
+        ("'SELECT * FROM c' -k 4", "SQL does not take -k"),
+        ("--motifs 2 -p a=1", "--motifs does not take -p"),
     ],
 )
 def test_what_cannot_be_drawn_is_named(run, flags, message):

@@ -64,7 +64,7 @@ def build_parser() -> argparse.ArgumentParser:
         command(
             "load",
             "transfer",
-            "load CSV, TSV, Parquet, xlsx, .npy, .ts or .arff files, all or none",
+            "load tables, arrays or instruments' files, all or none",
             "DB COLLECTION FILE... [flags]",
             "ecg.db beats ECG200_TRAIN.tsv --normalize zscore --band 10%",
             "plant.db power meters.csv --time time --value kw --by meter --max-gap 2h",
@@ -180,11 +180,11 @@ def _plot_flags(plot: argparse.ArgumentParser) -> None:
         help="the most unusual windows of so many points, or of any length",
     )  # fmt: skip
     flag("--motifs", metavar="LENGTH", type=int, help="the closest pairs of windows of so many points")
-    flag("--clusters", metavar="MODEL", help="a kshape model's clusters and centroids")
+    flag("--clusters", metavar="MODEL", help="a kshape or dtw_kmeans model's clusters and centroids")
     flag("--projection", metavar="MODEL", help="a grail model's rows in two dimensions")
     flag = plot.add_argument
     flag("-o", "--output", metavar="FILE", default="plot.png", help=".png, .svg or .pdf (default: plot.png)")
-    flag("-k", type=int, default=4, help="how many to find (default: 4)")
+    flag("-k", type=int, help="how many to find (default: 4)")
     flag("--collection", metavar="NAME", help="to search, if there are several")
     flag("--band", help="for the search (default: the collection's)")
     flag("--color", metavar="COL", help="the collection's column that colours a projection")

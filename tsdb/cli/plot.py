@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from tsdb.cli.database import opened, parameters, value_of
+from tsdb.dbapi.connection import Connection
 from tsdb.errors import NotSupportedError, ProgrammingError
 
 # Each flag that chooses a picture, and the function that gets its value, which is ... if it was left out.
@@ -21,13 +22,14 @@ _VIEWS = {
     "clusters": "clusters",
     "projection": "projection",
 }
+_FOR_THE_COMMAND = {"command", "module", "database", "output", "param"}
+_MOMENTS = ("since", "until", "normal_until")
 
 
 def plot(arguments: Namespace) -> None:
     given = {name: value for name, value in vars(arguments).items() if value is not None}
     if len(views := given.keys() & _VIEWS) != 1:
-        flags = ", ".join("SQL" if view == "sql" else f"--{view}" for view in _VIEWS)
-        raise ProgrammingError(f"plot needs exactly one of {flags}")
+        raise ProgrammingError(f"plot needs exactly one of {', '.join(map(_flag, _VIEWS))}")
     if Path(arguments.output).suffix.lower() not in (".png", ".svg", ".pdf"):
         raise ProgrammingError(f"{arguments.output} must end with .png, .svg or .pdf")
     try:
@@ -38,15 +40,35 @@ def plot(arguments: Namespace) -> None:
     (view,) = views
     draw, subject = getattr(tsdb.plot, _VIEWS[view]), given.pop(view)
     takes = inspect.signature(draw).parameters
-    given["parameters"] = parameters(arguments.param)
+    keywords = {name: value for name, value in given.items() if name not in _FOR_THE_COMMAND}
+    if arguments.param:
+        keywords["parameters"] = parameters(arguments.param)
+    if unused := [name for name in keywords if name not in takes]:
+        raise ProgrammingError(f"a plot of {_flag(view)} does not take {', '.join(map(_flag, unused))}")
     if str(arguments.band).isdecimal():
-        given["band"] = int(arguments.band)
+        keywords["band"] = int(arguments.band)
     with opened(arguments.database, readonly=True) as con, warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")
-        keywords = {name: value for name, value in given.items() if name in takes}
+        _check_moments(con, keywords)
         subjects = [] if subject is ... else [_query(subject) if "query" in takes else subject]
         draw(con, *subjects, **keywords).savefig(arguments.output)
     print(arguments.output)
+
+
+def _flag(name: str) -> str:
+    return {"sql": "SQL", "k": "-k", "parameters": "-p"}.get(name, f"--{name.replace('_', '-')}")
+
+
+def _check_moments(con: Connection, keywords: dict[str, Any]) -> None:
+    """Refuses a position, a year or 20240304 in a timed collection, where it would be seconds into 1970."""
+    timed = "SELECT min(timed) FROM tsdb_collections WHERE name = ifnull(?, name) COLLATE NOCASE"
+    for name in _MOMENTS:
+        value = keywords.get(name)
+        is_short = isinstance(value, int) and value < 10**8  # Unix seconds have had nine digits since 1973.
+        if is_short and con.execute(timed, [keywords.get("collection")]).fetchone() == (1,):
+            raise ProgrammingError(
+                f"in a timed collection {_flag(name)} needs a time such as '2024-03-01 12:30', not {value}"
+            )
 
 
 def _query(text: str) -> Any:
