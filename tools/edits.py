@@ -7,6 +7,7 @@ With --old-models, models have no checksums, as in format 1, so that only crashe
 """
 
 import argparse
+import gc
 import multiprocessing
 import os
 import pickle
@@ -166,6 +167,8 @@ def faults(folder: Path, chosen: Callable[[str], bool]) -> Iterator[tuple[str, s
     path, files = folder / "x.db", {file: file.read_bytes() for file in folder.iterdir()}
 
     def restore() -> None:
+        if os.name == "nt":  # Errors that await collection may keep the sidecar mapped.
+            gc.collect()
         for file in folder.iterdir():
             file.unlink()
         for file, data in files.items():
