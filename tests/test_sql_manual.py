@@ -7,18 +7,17 @@ import pytest
 import tsdb
 
 DOCS = Path(__file__).parents[1] / "docs"
-MANUAL = (DOCS / "sql.md").read_text(encoding="utf-8")
-PATTERNS = (DOCS / "patterns.md").read_text(encoding="utf-8")
-UNUSUAL = (DOCS / "unusual.md").read_text(encoding="utf-8")
+MANUAL = "".join(page.read_text(encoding="utf-8") for page in DOCS.glob("*.md"))
 
 
 def shown(value):
     return f"{value:.3g}" if isinstance(value, float) else str(value)
 
 
-@pytest.mark.parametrize("page", [MANUAL, PATTERNS, UNUSUAL], ids=["sql", "patterns", "unusual"])
+@pytest.mark.parametrize("page", ["sql", "readings", "patterns", "unusual", "motifs"])
 def test_the_examples_give_the_results_shown(con, page):
-    script = "".join(re.findall(r"```sql\n(.*?)```", page, re.DOTALL))
+    text = (DOCS / f"{page}.md").read_text(encoding="utf-8")
+    script = "".join(re.findall(r"```sql\n(.*?)```", text, re.DOTALL))
     examples = re.findall(r"(.*?;)\n((?:-- [^\n]*\n)*)", script, re.DOTALL)
     assert examples and "".join(f"{sql}\n{result}" for sql, result in examples) == script
     for sql, result in examples:
@@ -32,14 +31,11 @@ def test_everything_that_sql_is_given_is_documented():
     tsdb.register(db)
     ours = [name for (name,) in set(db.execute(listing)) - builtin]
     assert {"dtw", "dtw_knn", "tsdb"} <= set(ours)
-    text = "".join(page.read_text(encoding="utf-8") for page in DOCS.glob("*.md"))
-    assert [name for name in ours if not re.search(rf"`{name}[`(]|USING {name}\(", text)] == []
+    assert [name for name in ours if not re.search(rf"`{name}[`(]|USING {name}\(", MANUAL)] == []
 
 
 def test_every_column_and_recipe_is_documented(con):
     for table in "tsdb_io", "tsdb_collections", "dtw_find":
         columns = con.execute("SELECT name FROM pragma_table_info(?)", [table]).fetchall()
-        assert columns and [name for (name,) in columns if f"`{name}`" not in MANUAL + PATTERNS] == []
-    assert set(re.findall(r"\(\.\./sql/(.*?)\)", MANUAL + PATTERNS)) == {
-        file.name for file in DOCS.parent.glob("sql/*")
-    }
+        assert columns and [name for (name,) in columns if f"`{name}`" not in MANUAL] == []
+    assert set(re.findall(r"\(\.\./sql/(.*?)\)", MANUAL)) == {file.name for file in DOCS.parent.glob("sql/*")}

@@ -1,1 +1,1 @@
-"""Where series live. SQLite alone says what exists; a `ValueStore` holds the bytes. See docs/storage.md."""
+"""Where series live. SQLite alone says what exists; a `ValueStore` holds the bytes. See docs/format.md."""

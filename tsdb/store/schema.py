@@ -1,4 +1,4 @@
-"""The SQLite half of the file format. docs/storage.md explains each table."""
+"""The SQLite half of the file format. docs/format.md explains each table."""
 
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
