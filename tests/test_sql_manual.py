@@ -14,7 +14,7 @@ def shown(value):
     return f"{value:.3g}" if isinstance(value, float) else str(value)
 
 
-@pytest.mark.parametrize("page", ["sql", "readings", "patterns", "unusual", "motifs"])
+@pytest.mark.parametrize("page", ["sql", "readings", "nearest", "patterns", "unusual", "motifs"])
 def test_the_examples_give_the_results_shown(con, page):
     text = (DOCS / f"{page}.md").read_text(encoding="utf-8")
     script = "".join(re.findall(r"```sql\n(.*?)```", text, re.DOTALL))
@@ -35,7 +35,8 @@ def test_everything_that_sql_is_given_is_documented():
 
 
 def test_every_column_and_recipe_is_documented(con):
-    for table in "tsdb_io", "tsdb_collections", "dtw_find":
+    for table, page in ("tsdb_io", "sql"), ("tsdb_collections", "sql"), ("dtw_find", "patterns"):
+        text = (DOCS / f"{page}.md").read_text(encoding="utf-8")
         columns = con.execute("SELECT name FROM pragma_table_info(?)", [table]).fetchall()
-        assert columns and [name for (name,) in columns if f"`{name}`" not in MANUAL] == []
+        assert columns and [name for (name,) in columns if f"`{name}`" not in text] == []
     assert set(re.findall(r"\(\.\./sql/(.*?)\)", MANUAL)) == {file.name for file in DOCS.parent.glob("sql/*")}
