@@ -1,4 +1,4 @@
-"""con.knn on the UCR archive's sets, and k-NN over several channels and unequal lengths."""
+"""con.knn on the UCR archive's sets and against FAISS, and k-NN over several channels and unequal lengths."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -7,8 +7,10 @@ import numpy as np
 
 from tools import datasets
 from tools.speed.harness import THREADS, Bench, Measure, Result, database, timed, timed_each
+from tools.speed.knn import rows_and_queries
 
 _PEER_CELLS = 4 * 10**8  # Peers classify only so large a sample of a test set; their time is scaled up.
+_FLAT_QUERIES = 500
 
 
 def _classify(bench: Bench, name: str, case: str) -> Result:
@@ -70,7 +72,28 @@ def _gestures(count: int, name: str) -> Result:
     return Result(name, ours, "dtaidistance loop", theirs, note)
 
 
+def _euclidean(bench: Bench, source: str, count: int, name: str) -> Result:
+    import faiss
+
+    rows, queries = rows_and_queries(bench, source, count, 256, _FLAT_QUERIES)
+    with database(rows, "dtype=float32, normalize=zscore") as con:
+        distances = con.knn("t", queries, 10, 0)[1]
+        ours = timed(lambda: con.knn("t", queries, 10, 0), 3)
+    faiss.omp_set_num_threads(THREADS)
+    index, queries = faiss.IndexFlatL2(256), datasets.standardized(queries)
+    index.add(datasets.standardized(rows))
+    squares = index.search(queries, 10)[0]
+    theirs = timed(lambda: index.search(queries, 10), 3)
+    same = np.isclose(distances**2, squares, rtol=1e-3, atol=1e-3).all(axis=1).sum()
+    return Result(name, ours, "FAISS IndexFlatL2", theirs, f"{same}/{len(queries)} answers agree")
+
+
 def cases(bench: Bench) -> Iterator[Result]:
+    count = bench.scaled(1 << 18)
+    for source in "noise", "walks", "ecg", "seismic":
+        name = f"flat: {_FLAT_QUERIES} Euclidean queries on {count} rows of {source}"
+        if bench.wants(name, "faiss", data=source in datasets.RECORDINGS):
+            yield _euclidean(bench, source, count, name)
     if bench.wants("con.knn", "aeon", "dtaidistance", data=True):
         assert bench.data
         for name in datasets.ucr_names(bench.data)[:: 8 if bench.size == "small" else 1]:

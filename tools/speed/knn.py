@@ -41,15 +41,17 @@ RACES = [
 ]
 
 
-def rows_and_queries(bench: Bench, source: str, count: int, length: int) -> tuple[NDArray[Any], NDArray[Any]]:
+def rows_and_queries(
+    bench: Bench, source: str, count: int, length: int, queries: int = 2 * QUERIES
+) -> tuple[NDArray[Any], NDArray[Any]]:
     """Queries on a recording are windows of the part after the stored ones."""
     if source in ("walks", "noise"):
         generate = getattr(datasets, source)
-        return generate(count, length, 0, np.float32), generate(2 * QUERIES, length, 1, np.float32)
+        return generate(count, length, 0, np.float32), generate(queries, length, 1, np.float32)
     assert bench.data
     windows = sliding_window_view(datasets.recording(bench.data, source).astype(np.float32), length)
     count = min(count, len(windows) * 9 // 10)
-    later = np.random.default_rng(1).integers(count + length, len(windows), 2 * QUERIES)
+    later = np.random.default_rng(1).integers(count + length, len(windows), queries)
     return windows[:count], windows[later]
 
 
