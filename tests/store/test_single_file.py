@@ -36,9 +36,10 @@ def test_the_kind_is_chosen_once_and_followed_by_every_connection(path):
     with closing(tsdb.connect(path)) as early:
         assert problems(early) == []
         early.executescript("BEGIN; CREATE VIRTUAL TABLE t USING tsdb(); ROLLBACK")
-        path.with_name("test.db-lmdb").unlink()
         tsdb.connect(path, single_file=True).close()
         early.executescript("CREATE VIRTUAL TABLE t USING tsdb(); DROP TABLE t")
+        assert early.execute("SELECT count(*) FROM tsdb_values").fetchall() == [(0,)]
+    path.with_name("test.db-lmdb").unlink()  # Which the rollback left.
     build(path, ROWS)
     assert names_beside(path) == ["test.db"]
     assert is_whole(path)
@@ -127,18 +128,18 @@ def test_a_connection_follows_a_document_that_is_restored_into_it(tmp_path):
 
 
 def test_past_the_cache_answers_are_the_same_and_memory_is_bounded(path, tmp_path, monkeypatch):
-    rows, queries = walks(12_000, 128), walks(4, 128, seed=1)
+    rows, queries = walks(20_000, 128), walks(4, 128, seed=1)
     build(path, rows, "band=3")
     with closing(tsdb.connect(path, autocommit=True)) as con:
         con.execute("INSERT INTO t(series) VALUES (?)", [queries[0] + 0.01])
         con.backup(copy := tmp_path / "one.db", single_file=True)
     searches = [
         lambda con: con.knn("t", queries, 300),
-        lambda con: con.knn("t", queries, 5, among=range(1, 12_002, 3)),
+        lambda con: con.knn("t", queries, 5, among=range(1, 20_002, 3)),
         lambda con: con.execute("SELECT * FROM dtw_knn(?, 5)", [queries[0]]).fetchall(),
         lambda con: con.execute("SELECT * FROM sbd_knn(?, 5)", [queries[1]]).fetchall(),
         lambda con: con.execute("SELECT sum(ts_mean(series)) FROM t").fetchall(),
-        lambda con: con.arrays("t", range(1, 12_000, 40)),
+        lambda con: con.arrays("t", range(1, 20_000, 40)),
     ]
     bulk = [
         lambda con: con.arrays("t"),
@@ -153,7 +154,7 @@ def test_past_the_cache_answers_are_the_same_and_memory_is_bounded(path, tmp_pat
         try:
             for work in searches:
                 work(one)
-            assert tracemalloc.get_traced_memory()[1] < rows.nbytes / 2
+            assert tracemalloc.get_traced_memory()[1] < rows.nbytes / 2  # A scan's batches take 3 MB.
         finally:
             tracemalloc.stop()
 
