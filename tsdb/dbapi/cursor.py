@@ -8,7 +8,7 @@ import apsw
 
 from tsdb.dbapi.conversion import bindings, from_sql
 from tsdb.dbapi.guard import Guard
-from tsdb.dbapi.lists import run_with_lists
+from tsdb.dbapi.lists import list_use_of_script, run_with, run_with_lists
 from tsdb.dbapi.pitfalls import check_drop
 from tsdb.dbapi.statement import parse
 from tsdb.errors import ProgrammingError
@@ -119,12 +119,8 @@ class Cursor(Generic[Owner]):
         ignored, values = session.store.ignored_rows, bindings(parameters)
         outer, session.returned_keys = session.returned_keys, returned_keys
         try:
-            if list_use != "after":
-                self._rows = run_with_lists(
-                    session, sql, list_use, lambda text: self._run(text, values, changes)
-                )
-            else:
-                self._rows = self._run(sql, values, changes)  # Every change is made before the first row.
+            # Every change is made before the first row.
+            self._rows = run_with_lists(session, sql, list_use, lambda text: self._run(text, values, changes))
             self._counts_changes, self.rowcount = changes, 0 if changes else -1
             self._advance()
         finally:
@@ -176,7 +172,7 @@ class Cursor(Generic[Owner]):
 
         rows = db.cursor()
         rows.exec_trace = prepared
-        _drain(rows.executemany(sql, counted()))
+        self._run_through(sql, lambda text: rows.executemany(text, counted()))
         if changes:
             self._guard.begin()  # Even with no parameter sets, as sqlite3 does.
             self.rowcount = changed - self._miscounted(sql, values, ignored)
@@ -195,7 +191,10 @@ class Cursor(Generic[Owner]):
     def _execute_script(self, script: str) -> None:
         self._reset()
         self._guard.end("COMMIT")
-        _drain(self._guard.db.execute(script))
+        self._run_through(script, self._guard.db.execute)
+
+    def _run_through(self, sql: str, run: Callable[[str], apsw.Cursor]) -> None:
+        run_with(self._guard.session, list_use_of_script(sql), lambda text: _drain(run(text)), sql)
 
     def _advance(self) -> None:
         self._ahead = None  # Stays so if the step fails.

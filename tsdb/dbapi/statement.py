@@ -18,7 +18,6 @@ _BLANK = re.compile(NOTHING, re.DOTALL)
 _CHANGE = re.compile(rf"{NOTHING}(?:insert|update|delete|replace)\b", re.DOTALL | re.IGNORECASE)
 _QUOTED_OR_END = re.compile(rf"{QUOTED}|{COMMENT}|;", re.DOTALL)
 _DROP = re.compile(rf"{NOTHING}drop\b", re.DOTALL | re.IGNORECASE)
-_ABOUT_LISTS = re.compile("match|collate", re.IGNORECASE)
 _OPENERS = "'", '"', "`", "[", "/*"
 _KEYS = {"id": "id", "*": "id", "rowid": "rowid", "oid": "rowid", "_rowid_": "rowid"}
 
@@ -44,8 +43,7 @@ def parse(sql: str) -> Statement:
         sql = sql[:end]
     keys = _returned_keys(words_of(sql)) if "returning" in sql.lower() else frozenset()
     dropped = unquote(words_of(sql)[-1]) if _DROP.match(sql) else None
-    list_use = list_use_for(words_of(sql)) if _ABOUT_LISTS.search(sql) else "after"
-    return Statement(sql, bool(_CHANGE.match(sql)), keys, dropped, list_use)
+    return Statement(sql, bool(_CHANGE.match(sql)), keys, dropped, list_use_for(sql))
 
 
 def statements(script: str) -> Iterator[str]:

@@ -15,7 +15,8 @@ if TYPE_CHECKING:
     from tsdb.search.index_cache import IndexCache
 
 # How MATCH takes an IN list: whole, by a search for each item, or not at all, for SQLite to test afterwards.
-# Without MATCH a list is read item by item, unless it is "never" to be used.
+# Without MATCH a list is read item by item. But SQLite calls `x IN (SELECT y COLLATE NOCASE ...)` binary, so
+# a list that may hold text is "never" used unless the statement is known to have no COLLATE.
 ListUse = Literal["whole", "each", "after", "never"]
 
 
@@ -29,7 +30,7 @@ class Session:
         self.cursors: set[Any] = set()  # Those that are open on collections.
         # While an INSERT ... RETURNING runs: (table, "id" or "rowid") for each that it returns.
         self.returned_keys: frozenset[tuple[str, str]] = frozenset()
-        self.list_use: ListUse = "after"  # For the statement being prepared.
+        self.list_use: ListUse = "never"  # For the statement being prepared.
 
     @cached_property
     def indexes(self) -> "IndexCache":

@@ -102,6 +102,35 @@ def test_conditions_that_sqlite_keeps_to_itself(mixed):
     )
 
 
+@pytest.mark.parametrize("indexed", ["", "INDEXED"])
+@pytest.mark.parametrize(
+    "items", ["SELECT 'a' COLLATE NOCASE", "VALUES ('a ' COLLATE RTRIM), ('A' COLLATE RTRIM)"]
+)
+def test_a_list_keeps_its_collation_wherever_it_is_written(con, indexed, items):
+    tsdb.register(own := apsw.Connection(":memory:"))
+    select, both = f"SELECT id FROM t WHERE s IN ({items})", [(1,), (2,)]
+    keep = f"INSERT INTO kept {select}"
+    for db, run_script in (con, con.executescript), (own, own.execute):
+        run_script(f"""
+            CREATE VIRTUAL TABLE t USING tsdb(s TEXT {indexed}); CREATE TABLE kept(id); CREATE TABLE bell(x);
+            INSERT INTO t(series, s) VALUES ('[1]', 'a'), ('[2]', 'A'), ('[3]', 'b');
+            {keep};
+        """)
+        db.executemany(f"{keep} AND ?", [[1]])
+        assert sorted(db.execute(select)) == both
+        run_script(f"CREATE TEMP TRIGGER ring AFTER INSERT ON bell BEGIN {keep}; END")
+        db.execute("INSERT INTO bell VALUES (1)")
+        assert sorted(db.execute("SELECT id FROM kept")) == sorted(3 * both)
+        run_script(f"DROP TRIGGER ring; CREATE VIEW v AS {select}")
+        assert sorted(db.execute("SELECT id FROM v")) == both
+
+
+def test_a_plain_list_uses_the_index(con):
+    con.execute("CREATE VIRTUAL TABLE t USING tsdb(s TEXT INDEXED)")
+    [(*_, plan)] = con.execute("EXPLAIN QUERY PLAN SELECT id FROM t WHERE s IN ('a', 'b')")
+    assert '"filter"' in plan
+
+
 def test_an_empty_list_needs_no_search(mixed):
     check(mixed, "1")
     before = last_search(mixed)["search_id"]

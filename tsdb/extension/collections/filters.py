@@ -81,8 +81,6 @@ class Filters:
     def _list(self, column: Column, items: list[Any]) -> Clause | None:
         """SQLite has given the items the comparison's affinity."""
         name, kinds = quote_name(column.name), set(map(type, items))
-        if str in kinds and self._a_view_collates():
-            return None
         if len(items) <= _MOST_MARKS:
             sql, values = f"{name} IN ({', '.join('?' * len(items))})", tuple(sorted(items, key=repr))
         elif kinds <= {int, str} and "\\u0000" not in (text := json.dumps(items, ensure_ascii=False)):
@@ -92,12 +90,6 @@ class Filters:
         if not column.is_numeric and kinds & {int, float}:
             sql = f"({sql} OR {name} >= '' AND {_looks_numeric(name)})"
         return Clause(sql, values)
-
-    def _a_view_collates(self) -> bool:
-        """SQLite calls `x IN (SELECT y COLLATE NOCASE ...)` binary. dbapi/lists.py checks the statement."""
-        views = "SELECT 1 FROM {}.sqlite_schema WHERE type = 'view' AND instr(lower(sql), 'collate')"
-        sql = " UNION ALL ".join(map(views.format, ("main", "temp")))
-        return bool(self._collection.db.execute(sql).fetchall())
 
 
 def _looks_numeric(name: str) -> str:

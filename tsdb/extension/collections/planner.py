@@ -11,7 +11,7 @@ import apsw
 
 from tsdb.errors import ProgrammingError
 from tsdb.extension.collections.columns import BAND, DISTANCE, FIRST_OWN, ID, SERIES, TableColumns
-from tsdb.extension.session import ListUse
+from tsdb.extension.session import Session
 
 COMPARISONS = {
     apsw.SQLITE_INDEX_CONSTRAINT_EQ: "=",
@@ -61,19 +61,17 @@ def decode(text: str) -> CursorPlan:
     return CursorPlan(tuple(Term(*term) for term in terms), descending, tuple(columns), problem)
 
 
-def choose(columns: TableColumns, info: apsw.IndexInfo, list_use: ListUse) -> bool:
+def choose(columns: TableColumns, info: apsw.IndexInfo, session: Session) -> bool:
     terms: list[Term] = []
     problem, waiting = "", False
     offered = {number: term for number in range(info.nConstraint) if (term := _term(columns, info, number))}
     matching = Term("query") in offered.values()
     for number, term in offered.items():
         required = term.role in ("query", "band")
-        if list_use == "never" and not required and info.get_aConstraintUsage_in(number):
-            continue
-        if matching and not required and info.get_aConstraintUsage_in(number):
-            if list_use == "after" or term.role != "filter":
+        if not required and info.get_aConstraintUsage_in(number):
+            if not _takes_list(term, matching, session):
                 continue
-            if list_use == "whole":
+            if matching and session.list_use == "whole":
                 term = term._replace(comparison="IN")
         if required and (term in terms or term.comparison):
             problem = "a collection takes one series MATCH and one match_band = value in a statement"
@@ -108,6 +106,19 @@ def choose(columns: TableColumns, info: apsw.IndexInfo, list_use: ListUse) -> bo
     used = [column for column in columns.own_numbers if min(column, 63) in info.colUsed]
     info.idxStr = json.dumps(CursorPlan(tuple(terms), descending, tuple(used), problem))
     return True
+
+
+def _takes_list(term: Term, matching: bool, session: Session) -> bool:
+    """See ListUse."""
+    if term.role != "filter" or (matching and session.list_use not in ("whole", "each")):
+        return False
+    return term.column == ID or (session.list_use != "never" and not _stored_sql_collates(session.db))
+
+
+def _stored_sql_collates(db: apsw.Connection) -> bool:
+    """Whether a view or a trigger says COLLATE. Neither has a root page, nor does a model."""
+    select = "SELECT 1 FROM {}.sqlite_schema WHERE rootpage = 0 AND instr(lower(sql), 'collate')"
+    return bool(db.execute(" UNION ALL ".join(map(select.format, ("main", "temp")))).fetchall())
 
 
 def needs_match(column: str) -> str:

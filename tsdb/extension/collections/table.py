@@ -109,7 +109,7 @@ class _Table:
         return CollectionWriter(self._current())
 
     def BestIndexObject(self, info: apsw.IndexInfo) -> bool:
-        return planner.choose(self._columns, info, self._session.list_use)
+        return planner.choose(self._columns, info, self._session)
 
     def FindFunction(self, name: str, _: int) -> Any:
         return planner.refuse_match if name == "match" else None
