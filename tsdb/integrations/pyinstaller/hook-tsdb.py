@@ -16,6 +16,9 @@ hiddenimports = collect_submodules("tsdb.kernels")
 def hook(api: Any) -> None:
     if may_use_files(api.module_graph):
         api.add_imports(*collect_submodules("tsdb.files"))  # They are imported by name.
+        # It has no hook, though it reads its version from a source file and imports from compiled modules.
+        api.add_imports(*collect_submodules("nanoarrow"))
+        api.set_module_collection_mode("nanoarrow", "pyz+py")
     work = Path(CONF["workpath"], "tsdb")
     api.add_datas(carried.kernels(work))
     api.add_binaries(carried.stripped_llvm(work))
