@@ -17,7 +17,7 @@ import pytest
 
 import tsdb
 from tsdb.store.parts import recordings
-from tsdb.store.sidecar import environment, file
+from tsdb.store.sidecar import environment, file, lmdb_format
 from tsdb.store.single_file import pieces, protocol
 from tsdb.store.writing import runs, writer
 
@@ -48,6 +48,11 @@ def walks(count, length=32, seed=0):
 
 def sidecar_of(path):
     return Path(f"{path}-lmdb")
+
+
+def used(sidecar):
+    """Its bytes, less the room to grow that it has on Windows."""
+    return lmdb_format.latest_commit(memoryview(sidecar.read_bytes())).size
 
 
 def files_of(path):

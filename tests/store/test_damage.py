@@ -13,10 +13,19 @@ import numpy as np
 import pytest
 
 import tsdb
-from tests.store.helpers import build, contents, files_of, numbered, problems, sidecar_of, survives, walks
+from tests.store.helpers import (
+    build,
+    contents,
+    files_of,
+    numbered,
+    problems,
+    sidecar_of,
+    survives,
+    used,
+    walks,
+)
 from tsdb.kernels.pages.checksums import seal_page
 from tsdb.store.parts.pages import sealed
-from tsdb.store.sidecar.lmdb_format import latest_commit
 from tsdb.store.values import checksum
 
 ROWS = walks(600)
@@ -30,11 +39,6 @@ def nearest(con, strategy=None):
 
 def cut(file, size):
     os.truncate(file, size if size >= 0 else file.stat().st_size + size)
-
-
-def used(sidecar):
-    """On Windows the file also has room to grow."""
-    return latest_commit(memoryview(sidecar.read_bytes())).size
 
 
 def flip(file, position, mask=1):

@@ -79,11 +79,17 @@ def test_a_sidecar_that_was_cut_is_not_padded_and_can_be_put_back(path, windows)
     path.with_name("good").write_bytes(sidecar_of(path).read_bytes())
     os.truncate(sidecar_of(path), 50_000)
     with closing(tsdb.connect(path)) as con:
-        with pytest.raises(tsdb.DatabaseError, match="truncated"), con:
+        with pytest.raises(tsdb.DatabaseError, match="truncated") as _kept, con:
             con.insert("t", ROWS)
         assert size_of(path) == 50_000
         os.replace(path.with_name("good"), sidecar_of(path))
         assert contents(con) == numbered(ROWS)
+
+
+def test_a_damaged_sidecar_is_set_aside(path, windows):
+    sidecar_of(path).write_bytes(bytes(12288))
+    build(path, ROWS)
+    assert len(list(path.parent.glob("*.kept"))) == 1
 
 
 def test_an_edit_is_noticed_though_the_sidecar_has_room_to_grow(path, windows):

@@ -9,7 +9,7 @@ import pytest
 import tsdb
 from tests.naive import dtw as naive
 from tests.search.data import as_compared, last_search
-from tests.store.helpers import contents, problems, sidecar_of
+from tests.store.helpers import contents, problems, sidecar_of, used
 from tsdb.kernels.pages.format import HEAD_AT
 from tsdb.store.sidecar.mapping import MappedPin
 
@@ -79,7 +79,7 @@ def test_counts_take_little_room(path, rng, shape, most):
     with closing(tsdb.connect(path)) as con, con:
         con.execute("CREATE VIRTUAL TABLE t USING tsdb()")
         con.insert("t", rng.integers(-(2**15), 2**15, shape, np.int16))
-    assert path.stat().st_size + sidecar_of(path).stat().st_size <= most * np.prod(shape)
+    assert path.stat().st_size + used(sidecar_of(path)) <= most * np.prod(shape)
 
 
 @pytest.mark.parametrize("part", ["head", "fine", "record", "checksum"])

@@ -105,6 +105,7 @@ def test_an_idle_connection_follows_a_sidecar_that_was_shrunk(path):
         assert (len(contents(con)), problems(con)) == (2, [])
 
 
+@pytest.mark.skipif(os.name != "posix", reason="a mapped file cannot be copied over")
 @pytest.mark.parametrize("loads", [1, 2])
 def test_an_idle_connection_follows_files_that_were_copied_over(path, tmp_path, loads):
     """The copy has other values under the same keys, and as many commits or more."""

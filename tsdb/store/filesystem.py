@@ -90,18 +90,22 @@ def remove(*paths: str) -> None:
             os.remove(path)
 
 
+def let_go(error: BaseException | None) -> None:
+    """Windows moves or deletes no mapped file, and the frames of a traceback would keep their maps."""
+    if not POSIX:
+        while error:
+            traceback.clear_frames(error.__traceback__)
+            error = error.__context__
+        gc.collect()
+
+
 @contextmanager
 def drafts(*paths: str) -> Iterator[None]:
     """Remove these files at the end, without hiding an error that ended the block."""
     try:
         yield
     except BaseException as error:
-        if not POSIX:  # Windows deletes no mapped file, and the frames of a traceback keep their pins.
-            cause: BaseException | None = error
-            while cause:
-                traceback.clear_frames(cause.__traceback__)
-                cause = cause.__context__
-            gc.collect()
+        let_go(error)
         for path in paths:
             with suppress(OSError):
                 os.remove(path)

@@ -103,9 +103,10 @@ class Environment:
                 self._view = view = (earlier and self._continued(earlier)) or self._opened()
             except OSError as error:
                 raise self._translated(error) from None
-            finally:
-                if not self._view:  # Windows lets nobody put a sound file in the place of an open one.
-                    self.close()
+            except DatabaseError as error:  # So that a sound file can be put in its place.
+                self.close()
+                filesystem.let_go(error)
+                raise
             return view
 
     def locate(self, key: int) -> dict[int, int]:

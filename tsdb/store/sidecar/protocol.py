@@ -88,7 +88,7 @@ class SidecarValues(ValueStore):
             with self._replacing():
                 if os.path.exists(sidecar.path) and os.path.getsize(sidecar.path):
                     sidecar.close()
-                    os.rename(sidecar.path, self._name_to_keep())  # Something may yet be saved from it.
+                    filesystem.replace(sidecar.path, self._name_to_keep())  # Some of it may yet be saved.
             self._replace(header := Header(claim.format, uuid4().bytes, 1, 1), 1, ())
         if header.uuid != claim.uuid or header.next_key < claim.next_key:
             self._start_at(header.offered, header.offered, header.uuid)
