@@ -8,7 +8,7 @@ import subprocess
 import sys
 import tempfile
 import traceback
-from contextlib import closing
+from contextlib import ExitStack, closing
 from pathlib import Path
 
 import cloudpickle
@@ -138,7 +138,7 @@ def after_each_kill(path, work):
             die()
 
     names = []
-    with tempfile.TemporaryDirectory() as folder:
+    with tempfile.TemporaryDirectory() as folder, ExitStack() as held:
         copies = Path(folder)
         if not HAS_FORK:
             run(lambda name: (save(len(names)), names.append(name)))
@@ -147,6 +147,8 @@ def after_each_kill(path, work):
                 yield name
             return
         save("start")
+        for original in files_of(path):  # So that no copy gets its inode, and is taken for it.
+            held.enter_context(open(original, "rb"))
         for number in itertools.count():  # noqa: B007
             put_back("start")
             if (outcome := in_child(lambda: run(die_if_due))) == 0:

@@ -9,6 +9,7 @@ import pytest
 
 import tsdb
 from tests.store.helpers import build, contents, numbered, problems, sidecar_of, walks
+from tsdb.store.filesystem import generation_of
 from tsdb.store.sidecar import header
 from tsdb.store.sidecar.file import Sidecar
 
@@ -115,6 +116,25 @@ def test_files_that_are_moved_or_copied_together_share_nothing(path):
         carry(sidecar_of(path), sidecar_of(other))
         churn(other)
         optimize(other)
+    assert not kept(path)
+
+
+def test_a_restored_sidecar_is_not_taken_for_the_one_whose_inode_it_got(path):
+    build(path, ROWS)
+    sidecar, copy = sidecar_of(path), shutil.copy(path, path.with_name("copy"))
+    saved, inode = sidecar.read_bytes(), sidecar.stat().st_ino
+    tries = 5000 if generation_of(sidecar) else 1  # With no generations, only another inode can tell.
+    if tries > 1:
+        sidecar.unlink()
+    for number in range(tries):
+        (restored := path.with_name(str(number))).touch()
+        if restored.stat().st_ino == inode:
+            break
+    restored.write_bytes(saved)
+    restored.replace(sidecar)
+    os.replace(copy, path)
+    churn(path)
+    optimize(path)
     assert not kept(path)
 
 

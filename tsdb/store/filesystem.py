@@ -3,6 +3,7 @@
 import ctypes
 import gc
 import os
+import sys
 import time
 import traceback
 from collections.abc import Iterator
@@ -18,6 +19,7 @@ if POSIX:
     import fcntl
 
 _PAUSES = 0, 0.02, 0.05, 0.1, 0.2, 0.4, 0.8  # Seconds. SQLite waits about as long for a virus scanner.
+_GET_GENERATION = 0x80087601  # Linux's FS_IOC_GETVERSION.
 
 
 class Access(NamedTuple):
@@ -41,6 +43,17 @@ def access_of(path: str) -> Access:
 
 def identity_of(status: os.stat_result) -> tuple[int, int]:
     return status.st_dev, status.st_ino
+
+
+def generation_of(path: str) -> bytes:
+    """What tells a file from an earlier one with its inode, which Linux reuses at once.
+
+    Not for a file with POSIX locks, which closing it would drop.
+    """
+    if sys.platform == "linux":
+        with suppress(OSError), open(path, "rb", buffering=0) as file:  # Not every file system has one.
+            return fcntl.ioctl(file, _GET_GENERATION, bytes(8))
+    return b""
 
 
 def ask(db: apsw.Connection, question: int) -> int:

@@ -5,6 +5,7 @@ import struct
 from typing import Any, BinaryIO, NamedTuple
 
 from tsdb.errors import DatabaseError
+from tsdb.store.filesystem import generation_of
 from tsdb.store.values import checksum
 from tsdb.store.versions import check_format
 
@@ -30,7 +31,8 @@ class Pair(NamedTuple):
 
     @classmethod
     def of(cls, database: str, sidecar: str) -> "Pair":
-        return cls(*(checksum(0, b"%d" % os.stat(path).st_ino) for path in (database, sidecar)))
+        of_database, of_sidecar = (b"%d" % os.stat(path).st_ino for path in (database, sidecar))
+        return cls(checksum(0, of_database), checksum(0, of_sidecar + generation_of(sidecar)))
 
 
 class Header(NamedTuple):
