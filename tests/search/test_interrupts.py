@@ -62,6 +62,22 @@ def test_endless_work_stops_and_the_connection_goes_on(path, rng, kind, how, thr
     con.close()
 
 
+@pytest.mark.parametrize(
+    "then", ["SELECT 1", "SELECT * FROM tsdb_check", "INSERT INTO t(t) VALUES ('optimize')"]
+)
+def test_uncommitted_pages_outlive_an_interrupted_search(con, rng, then):
+    con.execute("CREATE VIRTUAL TABLE t USING tsdb()")
+    con.insert("t", rng.normal(size=(3, 30_000)))
+    con.execute("DELETE FROM t WHERE id = 2")
+    con.execute(then).fetchall()
+    con.on_progress(lambda *_: con.interrupt())
+    with pytest.raises(tsdb.OperationalError, match="interrupted"):
+        con.execute("SELECT * FROM dtw_discords(100)")
+    con.on_progress(None)
+    con.commit()
+    assert con.execute("SELECT min(id) FROM t").fetchone() == (1,)
+
+
 def test_a_signal_handler_may_search_in_the_middle_of_a_search(path, rng):
     con = tsdb.connect(path, threads=1)
     con.execute("CREATE VIRTUAL TABLE t USING tsdb(band=full)")

@@ -14,6 +14,7 @@ from tsdb.kernels.pages.format import HEAD_AT, PAGE_ROWS, PagePlan, PageSizes, b
 from tsdb.store.catalog import Catalog
 from tsdb.store.collection import Collection
 from tsdb.store.parts.pages import ENTRY
+from tsdb.store.parts.tree import on_tree
 from tsdb.store.schema import ADDED_TABLES, BUFFERED, RECORDING
 from tsdb.store.writing import runs
 from tsdb.store.writing.packer import Draft, pack_page
@@ -88,7 +89,9 @@ def _listing(collection: Collection) -> Iterator[str]:
     if listed != collection.count():
         yield f"it lists {listed} rows but stores {collection.count()}"
     strays = f"SELECT key FROM {tables.tree} EXCEPT SELECT key FROM {tables.pages}"
-    yield from (f"its R-tree names page {key}, which is not listed" for (key,) in db.execute(strays))
+    yield from (
+        f"its R-tree names page {key}, which is not listed" for (key,) in on_tree(db, tables, strays, [()])
+    )
 
 
 def _runs(collection: Collection) -> Iterator[str]:
@@ -132,8 +135,9 @@ def _page(collection: Collection, live: bytes, outline: bytes, *entry: Any) -> I
     # Another processor may round a level the other way.
     if np.abs(_summaries(data, layout, plan) - _summaries(packed.data, layout, packed.plan)).max() > 1:
         yield f"the summaries of page {page.key} do not describe its series"
-    box = collection.db.execute(f"SELECT * FROM {collection.tables.tree} WHERE key = ?", (page.key,)).get
-    outward = (np.array(box[1:]) - packed.box).reshape(-1, 2) * (-1, 1) if box else -np.inf
+    tables = collection.tables
+    boxes = on_tree(collection.db, tables, f"SELECT * FROM {tables.tree} WHERE key = ?", [(page.key,)])
+    outward = (np.array(boxes[0][1:]) - packed.box).reshape(-1, 2) * (-1, 1) if boxes else -np.inf
     if not np.all(outward >= -1e-9 * np.abs(packed.box).max()):
         yield f"the R-tree has no box around the series of page {page.key}"
 

@@ -18,6 +18,7 @@ from tsdb.kernels.pages.format import PAGE_ROWS, new_plan
 from tsdb.store.collection import Collection
 from tsdb.store.parts.pages import MOST_PAGED_VALUES, live_mask, sealed, stored_plan
 from tsdb.store.parts.sources import Sources
+from tsdb.store.parts.tree import on_tree
 from tsdb.store.schema import insert_rows
 from tsdb.store.values import checksum
 from tsdb.store.writing.packer import (
@@ -168,7 +169,7 @@ def _write_pages(collection: Collection, pages: list[_KeyedPage], stop: int) -> 
             store.runner.report("write", len(entries), len(pages))
     columns = ", ".join(_PageEntry._fields)
     store.db.executemany(f"INSERT INTO {tables.pages}({columns}) VALUES (?, ?, ?, ?, ?, ?, ?, ?)", entries)
-    store.db.executemany(tables.tree_insertion, boxes)
+    on_tree(store.db, tables, tables.tree_insertion, boxes)
 
 
 def _pack(collection: Collection, page: _KeyedPage, salt: int) -> tuple[_PageEntry, list[float], memoryview]:
@@ -209,7 +210,7 @@ def merge(collection: Collection, runs: list[Run], original: Collection | None =
         if not least <= sources.lengths.min() <= sources.lengths.max() <= greatest_in_class(least):
             raise collection.damaged("a page holds a series of the wrong length")
         _write(collection, {least: draft_pages(collection, least, sources)})
-    db.executemany(f"DELETE FROM {tables.tree} WHERE key = ?", ((key,) for key, _ in pages))
+    on_tree(db, tables, f"DELETE FROM {tables.tree} WHERE key = ?", ((key,) for key, _ in pages))
     db.executemany(f"DELETE FROM {tables.pages} WHERE key >= ? AND key < ?", ranges)
     db.executemany(f"DELETE FROM {tables.runs} WHERE first = ? AND stop = ?", ranges)
     collection.restamp("pages")
