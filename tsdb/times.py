@@ -18,6 +18,9 @@ _UTC_EPOCH = _EPOCH.replace(tzinfo=UTC)
 _TICK = timedelta(microseconds=1)
 # fromisoformat takes any character after the date, so it would read '2024-01-01+02:00' as 2 o'clock.
 _ISO_START = re.compile(r"\d{4}-\d\d-\d\d(?:[Tt ]\d\d(?::|$)|$)")
+_DATE_IN_DIGITS = re.compile(
+    r"(?P<year>(19|20)\d\d)(?P<month>0[1-9]|1[0-2])(?P<day>0[1-9]|[12]\d|3[01])(?P<clock>(\d\d)*)"
+)
 
 EARLIEST = (datetime.min - _EPOCH) // _TICK
 LATEST = (datetime.max - _EPOCH) // _TICK
@@ -38,6 +41,19 @@ def parse_time(value: object, what: str = "time") -> int:
     if not EARLIEST <= microseconds <= LATEST:
         raise DataError(f"{what} is outside the years 1 to 9999: {value!r:.50} (a number is Unix seconds)")
     return microseconds
+
+
+def parse_limit(value: object, what: str) -> int:
+    """`parse_time` of where a search or a trim ends. A date in digits alone must not pass for seconds."""
+    moment = parse_time(value, what)
+    day = _DATE_IN_DIGITS.fullmatch(str(value))
+    # As seconds, a day is in 1970. With its hour it is in 2030 or later, and may be meant once that is past.
+    if day and (not day["clock"] or moment > parse_time(datetime.now(UTC))):
+        raise DataError(
+            f"{what} is {value}, which as Unix seconds is {format_time(moment)}; "
+            f"write a time as text, such as '{day['year']}-{day['month']}-{day['day']}'"
+        )
+    return moment
 
 
 def parse_times(values: Any, what: str) -> NDArray[np.int64]:

@@ -3,6 +3,7 @@ import io
 import os
 import subprocess
 import sys
+import time
 from contextlib import closing
 from pathlib import Path
 
@@ -176,3 +177,13 @@ def test_tables_may_have_the_names_of_sqlites_functions(run, rng, kind):
     assert list(map(run.rows, queries)) == before and before[0][0] == (7,)
     assert "id INTEGER, series SERIES" in run("info x.db")
     run("check x.db")
+
+
+@pytest.mark.parametrize("digits", ["20240301", "2024030112", "202403011200", "20240301120000"])
+def test_a_date_in_digits_is_not_taken_for_unix_seconds(run, digits):
+    run.load("t,v\n2024-03-01,1\n2024-03-02,2\n2024-03-03,4\n", "--time t --value v")
+    # From 2034 on, the second is a time that has passed.
+    if digits != "2024030112" or time.time() < int(digits):
+        assert "before" in run.fails(f"trim x.db c --before {digits}")
+        assert "until" in run.fails(f"sql x.db \"SELECT * FROM dtw_find('[1,2]', 1) WHERE until = {digits}\"")
+    assert "dropped 1 point" in run("trim x.db c --before 1709337600")

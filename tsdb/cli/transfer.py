@@ -5,7 +5,7 @@ import sys
 from argparse import Namespace
 from pathlib import Path
 
-from tsdb.cli.database import opened
+from tsdb.cli.database import opened, value_of
 from tsdb.cli.output import shown
 from tsdb.cli.terminal import for_csv
 from tsdb.errors import ProgrammingError
@@ -26,9 +26,10 @@ def load(arguments: Namespace) -> None:
 
 def trim(arguments: Namespace) -> None:
     # Fewer digits are more likely a year or a date than Unix seconds.
-    is_seconds = re.fullmatch(r"\d{9,}(\.\d+)?", arguments.before)
+    is_seconds = re.fullmatch(r"\d{9,18}(\.\d+)?", arguments.before)
+    before = value_of(arguments.before) if is_seconds else arguments.before
     with opened(arguments.database) as con, con:
-        counts = con.trim(arguments.collection, float(arguments.before) if is_seconds else arguments.before)
+        counts = con.trim(arguments.collection, before)
     rows = f"deleting {counts['deleted']:,} rows and cutting {counts['cut']:,}"
     print(shown(f"{arguments.collection}: dropped {counts['points']:,} points, {rows}"))
 

@@ -17,7 +17,7 @@ from tsdb.readings.grid import Readings, Rule
 from tsdb.readings.repeats import in_order, without_repeats
 from tsdb.readings.sensor import own_columns
 from tsdb.store.collection import Collection
-from tsdb.times import parse_time, parse_times
+from tsdb.times import parse_limit, parse_times
 
 
 def add_readings(
@@ -43,7 +43,7 @@ def add_readings(
 def trim(session: Session, name: str, before: Any) -> dict[str, int]:
     collection = session.catalog.collection(name)
     return dict(
-        session.catalog.statement(collection, trimming.trim, collection, parse_time(before, "before"))
+        session.catalog.statement(collection, trimming.trim, collection, parse_limit(before, "before"))
     )
 
 

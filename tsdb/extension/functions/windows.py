@@ -15,7 +15,7 @@ from tsdb.extension.arguments import among_ids
 from tsdb.extension.collections.clock import clock_of
 from tsdb.extension.table_function import ArrayRows, SqlRow
 from tsdb.store.collection import Collection, Ids
-from tsdb.times import MICROSECONDS, parse_time
+from tsdb.times import MICROSECONDS, parse_limit
 
 if TYPE_CHECKING:
     from tsdb.store.spans import Spans
@@ -48,7 +48,7 @@ def positions(collection: Collection, spans: "Spans", limit: Any, name: str) -> 
         return np.minimum(spans.lengths, limit)
 
     # SQLite settles the rows that clearly end before it or begin after it. The others need their clocks.
-    moment = parse_time(limit, name)
+    moment = parse_limit(limit, name)
     sql = f"""SELECT CASE
         WHEN unixepoch(first_time) > ?1 + 1 THEN 0
         WHEN step >= {MONTH} THEN -1
