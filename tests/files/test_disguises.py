@@ -64,7 +64,9 @@ def test_totals_among_readings(run):
 
 
 @pytest.mark.parametrize("flags", ["", "--value c", "--time a --value c"])
-@pytest.mark.parametrize(("whole", "cut"), [("23.75", "23.7"), ("23.75", "2"), ("1013", "101")])
+@pytest.mark.parametrize(
+    ("whole", "cut"), [("23.70", "23.7"), ("23.75", "23"), ("23.5", "2"), ("1013", "101")]
+)
 def test_a_last_number_that_is_cut_short(run, flags, whole, cut):
     text = "a,b,c\n" + "".join(f"{at},{at % 3},{whole}\n" for at in range(9)) + f"9,0,{cut}"
     assert f"line 11: it could be cut short in '{cut}'" in run.refuses(text, flags)
@@ -73,6 +75,12 @@ def test_a_last_number_that_is_cut_short(run, flags, whole, cut):
     run.load(text + "\n", flags)
     run("sql x.db 'DROP TABLE c'")
     run.load(text.removesuffix(cut) + whole, flags)
+
+
+@pytest.mark.parametrize(("above", "last"), [("20.1", "21"), ("23.75", "23.7"), ("-0.4", "0")])
+def test_a_last_number_may_lack_a_zero_that_is_never_written(run, above, last):
+    run.load("v\n" + f"{above}\n" * 30 + last, "--value v")
+    assert series(run) == [[float(above)] * 30 + [float(last)]]
 
 
 @pytest.mark.skipif(os.sep == "\\", reason="there a backslash does part folders")

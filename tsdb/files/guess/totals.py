@@ -36,7 +36,10 @@ def drop_cut_line(table: Table) -> None:
     # Numbers that are printed in full vary by a few digits.
     if len(widths) < _LEAST_ALIKE or width >= 2 * min(widths) - max(widths):
         return
-    if any(decimals) or _could_begin(cell, above):
+    # Unless zeros are written too, one number in ten has a decimal less: 21 under 20.1.
+    is_padded = any(number.endswith("0") for number in above)
+    lacks_decimals = any(decimals) and (is_padded or width < min(widths) - 1)
+    if lacks_decimals or (not decimals[-1] and _could_begin(cell, above)):
         (line,) = table.cut(1)
         table.source.reject(line, f"it could be cut short in {cell!r}", "end the line if it is whole")
 
