@@ -10,9 +10,11 @@ from tsdb.dbapi.connection import Connection
 from tsdb.dbapi.internal import in_collection
 from tsdb.errors import ProgrammingError
 from tsdb.files.source import NewAnnotations
-from tsdb.readings.sensor import Row, rows_of
+from tsdb.readings.sensor import Row, places_in, rows_of
 from tsdb.sqltext import quote_name
-from tsdb.times import MICROSECONDS, format_time
+from tsdb.store.collection import Collection
+from tsdb.store.parts.annotations import SUFFIX
+from tsdb.times import format_time
 
 _COLUMNS = {
     "id": "INTEGER",  # The row that it falls in, and where. Both are NULL in a gap.
@@ -27,7 +29,7 @@ _COLUMNS = {
 
 
 def table_of(collection: str) -> str:
-    return f"{collection}_annotations"
+    return collection + SUFFIX
 
 
 def store_annotations(
@@ -40,15 +42,17 @@ def store_annotations(
     table = _created(con, table_of(collection))
     seconds, *fields = zip(*batch.annotations)
     times = Clock(batch.start, 1.0).moments(np.array(seconds))
-    rows = [] if key is None else in_collection(con, collection, lambda found: rows_of(found, key))
+    rows = [] if key is None else in_collection(con, collection, lambda found: _marked_rows(found, key))
     lines = [
         (*place, file, format_time(time), *rest)
-        for place, time, *rest in zip(_places(rows, times), times.tolist(), *fields)
+        for place, time, *rest in zip(places_in(rows, times), times.tolist(), *fields)
     ]
-    known = set(
-        map(tuple, con.execute(f"SELECT {', '.join(_COLUMNS)} FROM {table} WHERE source = ?", [file]))
-    )
+    stored = con.execute(f"SELECT rowid, {', '.join(_COLUMNS)} FROM {table} WHERE source = ?", [file])
+    known = {tuple(line): rowid for rowid, *line in stored}
     new = [line for line in lines if line not in known]
+    # Some may have been loaded before the points that they fall on.
+    unplaced = (known.get((None, None, *line[2:])) for line in new)
+    con.executemany(f"DELETE FROM {table} WHERE rowid = ?", [[rowid] for rowid in unplaced if rowid])
     con.executemany(
         f"INSERT INTO {table}({', '.join(_COLUMNS)}) VALUES ({', '.join('?' * len(_COLUMNS))})", new
     )
@@ -57,25 +61,15 @@ def store_annotations(
 
 def _created(con: Connection, name: str) -> str:
     table = quote_name(name)
-    if not (
-        present := {column for (column,) in con.execute("SELECT name FROM pragma_table_info(?)", [name])}
-    ):
+    present = {column for (column,) in con.execute("SELECT name FROM pragma_table_info(?)", [name])}
+    if not present:
         con.execute(f"CREATE TABLE {table}({', '.join(map(' '.join, _COLUMNS.items()))})")
-        for label, columns in ("place", "id, position"), ("source", "source"):
-            con.execute(f"CREATE INDEX {quote_name(f'{name}_by_{label}')} ON {table}({columns})")
     elif not present >= _COLUMNS.keys():
         raise ProgrammingError(f"the annotations go in {name}, which is another table; rename it")
     return table
 
 
-def _places(rows: list[Row], times: Any) -> list[tuple[int | None, int | None]]:
-    """The row and the nearest position of each time."""
-    places: list[tuple[int | None, int | None]] = [(None, None)] * len(times)
-    order = times.argsort()
-    rising = times[order]
-    for row in rows:
-        half = row.clock.step * MICROSECONDS / 2
-        within = order[slice(*rising.searchsorted([row.clock.first - int(half), row.last + int(half)]))]
-        for at, position in zip(within.tolist(), np.rint(row.clock.places(times[within])).tolist()):
-            places[at] = row.id, min(max(int(position), 0), row.length - 1)
-    return places
+def _marked_rows(collection: Collection, key: Mapping[str, Any]) -> list[Row]:
+    """The rows that `key` names. The table follows them from now on."""
+    collection.annotations.adopt(table_of(collection.name))
+    return rows_of(collection, key)

@@ -12,7 +12,7 @@ from tsdb.readings.grid import Rule
 from tsdb.readings.narrowing import check_narrowing
 from tsdb.readings.regrid import Draft, Plan, Regridding
 from tsdb.readings.repeats import already_stored
-from tsdb.readings.sensor import Sensor
+from tsdb.readings.sensor import Sensor, places_in
 from tsdb.series import Series
 from tsdb.sqltext import quote_name
 from tsdb.store.collection import Collection
@@ -20,7 +20,7 @@ from tsdb.store.parts.ledger import NEVER
 from tsdb.store.writing import runs
 from tsdb.store.writing.packer import Sources
 from tsdb.store.writing.writer import CollectionWriter
-from tsdb.times import MICROSECONDS
+from tsdb.times import MICROSECONDS, parse_times
 
 COUNTS = "added", "known", "rows", "gaps", "filled", "dropped", "averaged", "moved", "repeats", "missing"
 
@@ -46,11 +46,10 @@ class Adding:
     def __init__(self, collection: Collection) -> None:
         collection.require_times()
         self._collection, self._writer = collection, CollectionWriter(collection)
-        self._settings = collection.settings
+        self._settings, self._annotations = collection.settings, collection.annotations
         self.counts: Counter[str] = Counter()
-        self.lengths: dict[
-            int, int
-        ] = {}  # Of the rows that have been made or changed; 0 for one joined to another.
+        # Of the rows that have been made or changed; 0 for one joined to another.
+        self.lengths: dict[int, int] = {}
         self.steps: set[float] = set()  # Of those rows, where none was given.
         self._indexed: set[tuple[str, ...]] = set()
         # New rows wait, to be written in batches.
@@ -112,7 +111,10 @@ class Adding:
         self.counts.update(plan.counts)
         if plan.rule.step is None:
             self.steps.update(draft.clock.step for draft in plan.drafts if draft.entries)
-        for row in {stretch.row for stretch in plan.replaced} - {draft.old for draft in plan.drafts}:
+        joined = {stretch.row for stretch in plan.replaced} - {draft.old for draft in plan.drafts}
+        changed = {row.id: 0 for row in joined} | {d.old.id: d.start for d in plan.drafts if d.old}
+        lifted = [mark for row, start in changed.items() for mark in self._annotations.lift(row, start)]
+        for row in joined:
             self._writer.delete(row.id)
             self.lengths[row.id] = 0
             self.counts["rows"] -= 1
@@ -127,6 +129,9 @@ class Adding:
             self._waiting_values += values.size
         if self._waiting_values >= _VALUES_AT_ONCE or len(self._waiting) >= _ROWS_AT_ONCE:
             self.finish()
+        if lifted:
+            marks, times = zip(*lifted)
+            self._annotations.put(marks, places_in(self._sensor(key).rows, parse_times(times, "annotations")))
 
     def _change(self, sensor: Sensor, draft: Draft) -> None:
         """Write only from the first point that differs, which for a top-up is the first new one."""

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tsdb.clock import LONGEST_SPAN, Clock
+from tsdb.clock import LONGEST_SPAN, Clock, Times
 from tsdb.errors import DataError
 from tsdb.readings.entries import Body, Head, unpack
 from tsdb.readings.grid import Readings
@@ -14,7 +14,9 @@ from tsdb.series import Series
 from tsdb.sqltext import quote_name
 from tsdb.store.collection import Collection
 from tsdb.store.definition import TIME_COLUMNS
+from tsdb.store.parts.annotations import Place
 from tsdb.store.parts.ledger import NEVER
+from tsdb.times import MICROSECONDS
 
 _POINTS_AT_ONCE = 1 << 16
 
@@ -92,6 +94,19 @@ def rows_of(collection: Collection, key: Mapping[str, Any]) -> list[Row]:
             rows.append(row)
             end, told_by = max(end, last), rest
     return rows
+
+
+def places_in(rows: list[Row], times: Times) -> list[Place]:
+    """The row and the nearest position of each time."""
+    places: list[Place] = [(None, None)] * len(times)
+    order = times.argsort()
+    rising = times[order]
+    for row in rows:
+        half = int(row.clock.step * MICROSECONDS / 2)
+        within = order[slice(*rising.searchsorted([row.clock.first - half, row.last + half]))]
+        for at, position in zip(within.tolist(), np.rint(row.clock.places(times[within])).tolist()):
+            places[at] = row.id, min(max(int(position), 0), row.length - 1)
+    return places
 
 
 class Sensor:

@@ -30,6 +30,7 @@ def trim(collection: Collection, before: int) -> Counter[str]:
             collection.settings.check_length(length - cut, f"row {id} after this trim")
             _cut(writer, row, cut)
         counts.update({"points": cut, "deleted" if cut == length else "cut": 1})
+    collection.annotations.remove_unplaced(format_time(before))
     return counts
 
 
@@ -41,6 +42,7 @@ def _cut(writer: CollectionWriter, row: Row, cut: int) -> None:
     ledger.add([(row.id, entry)] if entry else [])
     writer.splice(row.id, 0, cut, np.empty((0, collection.settings.channels), collection.settings.dtype))
     writer.retime(row.id, row.clock.from_position(cut))
+    collection.annotations.cut(row.id, cut)
 
 
 def _remainder(collection: Collection, stretch: Stretch, cut: int) -> Entry | None:

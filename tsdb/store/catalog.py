@@ -9,6 +9,7 @@ from tsdb.errors import DatabaseError, OperationalError, ProgrammingError
 from tsdb.sqltext import quote_name
 from tsdb.store import definition, views
 from tsdb.store.collection import Collection
+from tsdb.store.parts import annotations
 from tsdb.store.schema import Tables
 from tsdb.store.store import Store
 from tsdb.store.values import KeyRange
@@ -102,6 +103,8 @@ class Catalog:
         views.drop_view(self.db, collection.name)
         self.db.execute("UPDATE main.tsdb_catalog SET name = ? WHERE key = ?", (name, collection.key))
         self._show(name, collection.tables)
+        if table := collection.annotations.table():
+            self.db.execute(f"ALTER TABLE {table} RENAME TO {quote_name(name + annotations.SUFFIX)}")
 
     def key_of(self, name: str) -> int | None:
         """It asks nothing of the collection or its values, so that one can be dropped in any state."""
@@ -117,7 +120,7 @@ class Catalog:
         self.store.values.discard(self._key_ranges(key))
         name = self.db.execute("DELETE FROM main.tsdb_catalog WHERE key = ? RETURNING name", (key,)).get
         views.drop_view(self.db, str(name))
-        for table in Tables(key).all:
+        for table in filter(None, [annotations.table_of(self.db, Tables(key)), *Tables(key).all]):
             self.db.execute(f"DROP TABLE IF EXISTS {table}")
         self._collections.pop(key, None)
 

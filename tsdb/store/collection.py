@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from tsdb import series
 from tsdb.errors import DataError
 from tsdb.series import Series
+from tsdb.store.parts.annotations import Annotations
 from tsdb.store.parts.ledger import Ledger
 from tsdb.store.parts.listing import Ids as Ids
 from tsdb.store.parts.listing import Listing
@@ -37,6 +38,7 @@ class Collection(Listing):
     def __init__(self, store: Store, key: int, name: str, text: str) -> None:
         super().__init__(store, key, name, text)
         self.pages, self.recordings, self.ledger = Pages(self), Recordings(self), Ledger(self)
+        self.annotations = Annotations(self)
         self._rows_read = 0
         self._select_buffered = f"SELECT id, series, checksum FROM {self.readable('buffer')} "
 

@@ -110,6 +110,10 @@ class CollectionWriter:
             self.collection.ledger.remove(row)
         elif new_row != row:
             self.collection.ledger.renumber(row, new_row)
+        if new_row != row:
+            self.collection.annotations.renumber(row, new_row)
+        if is_retimed:
+            self.collection.annotations.retime(new_row)
         if values is not None:
             self._remove(row, place)
             self._put(new_row, revision, values)
@@ -146,6 +150,7 @@ class CollectionWriter:
             place, _ = found
             self._cursor.execute(f"DELETE FROM {self._tables.rows} WHERE id = ?", (row,))
             self.collection.ledger.remove(row)
+            self.collection.annotations.remove(row)
             self._remove(row, place)
 
     def _put(self, row: int, revision: int, values: Series) -> None:
