@@ -165,3 +165,14 @@ def test_a_last_line_with_no_end_may_be_whole(run, above, last, flags):
 def test_flags_may_add_up_by_chance(run):
     run.load("t0,t1,t2,t3\n1,0,0,0\n0,1,0,0\n0,0,1,0\n1,1,1,0\n")
     assert len(series(run)) == 4
+
+
+def test_a_number_that_may_mark_a_missing_reading_is_named(run):
+    text = "t,v\n2024-03-01,5\n2024-03-02,-999\n2024-03-03,7\n2024-03-04,8\n2024-03-05,9\n"
+    assert "--missing=-999" in run.load(text, "--time t --value v")
+    run("sql x.db 'DROP TABLE c'")
+    assert "--missing" not in run.load(text, "--time t --value v --missing=-999")
+    assert series(run) == [[5, 6, 7, 8, 9]]
+    assert "--missing" not in run.load(
+        text.replace("03-0", "05-0").replace(",7", ",-800"), "--time t --value v"
+    )

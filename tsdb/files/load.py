@@ -21,6 +21,7 @@ from tsdb.files.formats.parquet import ParquetTable
 from tsdb.files.formats.text import TextTable
 from tsdb.files.formats.ucr import read_arff, read_ts
 from tsdb.files.formats.xlsx import from_xlsx
+from tsdb.files.guess.markers import note_markers
 from tsdb.files.guess.totals import drop_cut_line, drop_totals
 from tsdb.files.instruments.kinds import KINDS, kind_of
 from tsdb.files.instruments.signals import read_instrument
@@ -109,6 +110,7 @@ def _store(source: Source, destination: Destination, report: LoadReport, batch: 
     if isinstance(batch, NewAnnotations):
         report.annotate(*destination.annotate(batch))
     elif isinstance(batch, NewReadings):
+        note_markers(source, batch)
         report.columns, adding = destination.add(batch)
         report.merge(batch, adding)
     else:

@@ -284,3 +284,14 @@ def test_a_folder_may_have_any_name(run, rng):
     for name in "r.hea", "r.dat":
         Path(name).rename(folder / name)
     assert "9 points" in run("load x.db c", str(folder / "r.hea"))
+
+
+def test_a_packed_data_set_is_stored_in_its_units(run):
+    with h5py.File("a.h5", "w") as file:
+        file["heat"] = np.array([0, 2, -32767, 6], np.int16)
+        file["heat"].attrs.update(
+            scale_factor=0.5, add_offset=[270.0], _FillValue=np.int16(-32767), units="K"
+        )
+    assert "applied the attributes scale_factor" in run("load x.db c a.h5 --step 1h")
+    columns, (series,) = stored("unit")
+    assert (columns, series.tolist()) == ([("K",)], [270, 271, 272, 273])

@@ -11,6 +11,7 @@ from tsdb.files.source import Source
 _MATLAB_NUMBERS = (b"double", b"single", b"logical", b"int", b"uint")
 # A data set that was never written takes no room, and reads as any number of zeros.
 _FREE_BYTES, _MOST_PACKED = 10**8, 10_000
+_PACKING = "scale_factor", "add_offset", "_FillValue"
 
 
 def opened(source: Source) -> Arrays:
@@ -41,10 +42,18 @@ def opened(source: Source) -> Arrays:
                 scalars[name] = np.asarray(item).item()
             else:
                 unit = scalars.get(f"{name}/units", scalars.get(f"{name}/unit", ""))
-                arrays.append(Array(name, item, unit.decode() if isinstance(unit, bytes) else str(unit)))
+                unit = unit.decode() if isinstance(unit, bytes) else str(unit)
+                arrays.append(Array(name, _physical(source, item), unit))
 
     file.visititems(visit)  # It follows no link to another file.
     return Arrays(arrays, scalars)
+
+
+def _physical(source: Source, item: Any) -> Any:
+    """The data set, unpacked if it has the attributes of netCDF's conventions."""
+    own = _attributes("", item)
+    packing = {key: own[key] for key in _PACKING if isinstance(own.get(key), int | float)}
+    return _Unpacked(source, item, packing) if packing else item
 
 
 def _attributes(prefix: str, item: Any) -> dict[str, Any]:
@@ -56,6 +65,18 @@ def _matlab_class(item: Any) -> bytes:
     """Its text and its objects are stored as integers too."""
     kind = item.attrs.get("MATLAB_class", b"double")
     return kind.encode() if isinstance(kind, str) else bytes(kind)
+
+
+class _Unpacked:
+    def __init__(self, source: Source, item: Any, packing: dict[str, float]) -> None:
+        self.shape, self.size = item.shape, item.size
+        self._source, self._item, self._packing = source, item, packing
+
+    def __getitem__(self, part: Any) -> Any:
+        stored, packing = self._item[part], self._packing
+        self._source.note(f"applied the attributes {', '.join(packing)}")
+        values = stored.astype(np.float64) * packing.get("scale_factor", 1) + packing.get("add_offset", 0)
+        return np.where(stored == packing.get("_FillValue", np.nan), np.nan, values)
 
 
 class _Field:
