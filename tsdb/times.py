@@ -1,6 +1,7 @@
 """Times, which tsdb holds as whole microseconds since 1970-01-01 UTC."""
 
 import re
+from collections.abc import Iterable
 from contextlib import suppress
 from datetime import UTC, date, datetime, time, timedelta
 from fractions import Fraction
@@ -46,14 +47,32 @@ def parse_time(value: object, what: str = "time") -> int:
 def parse_limit(value: object, what: str) -> int:
     """`parse_time` of where a search or a trim ends. A date in digits alone must not pass for seconds."""
     moment = parse_time(value, what)
-    day = _DATE_IN_DIGITS.fullmatch(str(value))
-    # As seconds, a day is in 1970. With its hour it is in 2030 or later, and may be meant once that is past.
-    if day and (not day["clock"] or moment > parse_time(datetime.now(UTC))):
-        raise DataError(
-            f"{what} is {value}, which as Unix seconds is {format_time(moment)}; "
-            f"write a time as text, such as '{day['year']}-{day['month']}-{day['day']}'"
-        )
+    refuse_dates_in_digits([value], what)
     return moment
+
+
+def refuse_dates_in_digits(times: Iterable[Any], what: str) -> None:
+    """Refuse times that are all whole numbers such as 20240301 or 202403011230."""
+    last = None
+    for value in times:
+        last = _DATE_IN_DIGITS.fullmatch(str(value))
+        # As seconds, a day is in 1970. With its hour it is past 2030, which may be meant when that has come.
+        if not last or (last["clock"] and int(value) < datetime.now(UTC).timestamp()):
+            return
+    if last:
+        raise DataError(
+            f"{what}: {last[0]} looks like a date, but a number is Unix seconds; "
+            f"write a time as text, such as '{last['year']}-{last['month']}-{last['day']}'"
+        )
+
+
+def lacks_offset(value: object) -> bool:
+    """Whether a valid time has a clock but no zone, and so could be local."""
+    if isinstance(value, str):
+        return len(value.strip()) > len("2024-03-01") and not datetime.fromisoformat(value.strip()).tzinfo
+    if isinstance(value, np.datetime64):
+        return np.datetime_data(value.dtype)[0] not in ("Y", "M", "W", "D")
+    return isinstance(value, datetime) and not value.tzinfo
 
 
 def parse_times(values: Any, what: str) -> NDArray[np.int64]:

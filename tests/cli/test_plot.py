@@ -84,7 +84,7 @@ def test_digits_that_are_no_time_are_refused_in_a_timed_collection(run, draw):
     lines = "".join(f"2024-03-04 12:00:{second:02},{value}\n" for second, value in enumerate(values))
     run.load(f"t,v\n{lines}", "--time t --value v --band 0")
     for flag in "--matches [0,1,3,1,0] --since", "--motifs 3 --until", "--discords 3 --normal-until":
-        for digits in "6", "2024", "20240304":
+        for digits in "6", "2024":
             assert f"needs a time such as '2024-03-01 12:30', not {digits}" in run.fails(
                 f"plot x.db {flag} {digits}"
             )

@@ -9,7 +9,8 @@ import numpy as np
 
 import tsdb
 from tsdb.cli.database import opened
-from tsdb.cli.output import shown, write_result
+from tsdb.cli.output import write_result
+from tsdb.dbapi.display import shown
 from tsdb.errors import ProgrammingError
 from tsdb.series import Series
 

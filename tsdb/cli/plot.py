@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any
 
 from tsdb.cli.database import opened, parameters, value_of
-from tsdb.dbapi.connection import Connection
 from tsdb.errors import NotSupportedError, ProgrammingError
 
 # Each flag that chooses a picture, and the function that gets its value, which is ... if it was left out.
@@ -23,7 +22,6 @@ _VIEWS = {
     "projection": "projection",
 }
 _FOR_THE_COMMAND = {"command", "module", "database", "output", "param"}
-_MOMENTS = ("since", "until", "normal_until")
 
 
 def plot(arguments: Namespace) -> None:
@@ -49,7 +47,6 @@ def plot(arguments: Namespace) -> None:
         keywords["band"] = int(arguments.band)
     with opened(arguments.database, readonly=True) as con, warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")
-        _check_moments(con, keywords)
         subjects = [] if subject is ... else [_query(subject) if "query" in takes else subject]
         draw(con, *subjects, **keywords).savefig(arguments.output)
     print(arguments.output)
@@ -57,18 +54,6 @@ def plot(arguments: Namespace) -> None:
 
 def _flag(name: str) -> str:
     return {"sql": "SQL", "k": "-k", "parameters": "-p"}.get(name, f"--{name.replace('_', '-')}")
-
-
-def _check_moments(con: Connection, keywords: dict[str, Any]) -> None:
-    """Refuses a position, a year or 20240304 in a timed collection, where it would be seconds into 1970."""
-    timed = "SELECT min(timed) FROM tsdb_collections WHERE name = ifnull(?, name) COLLATE NOCASE"
-    for name in _MOMENTS:
-        value = keywords.get(name)
-        is_short = isinstance(value, int) and value < 10**8  # Unix seconds have had nine digits since 1973.
-        if is_short and con.execute(timed, [keywords.get("collection")]).fetchone() == (1,):
-            raise ProgrammingError(
-                f"in a timed collection {_flag(name)} needs a time such as '2024-03-01 12:30', not {value}"
-            )
 
 
 def _query(text: str) -> Any:

@@ -5,7 +5,8 @@ from argparse import Namespace
 from pathlib import Path
 
 from tsdb.cli.database import opened
-from tsdb.cli.output import shown, write_table
+from tsdb.cli.output import write_table
+from tsdb.dbapi.display import shown
 from tsdb.errors import DatabaseError
 from tsdb.sqltext import BUILT_IN
 

@@ -228,11 +228,11 @@ class Connection:
 
     def predict(self, model: str, X: Any) -> NDArray[np.int64]:
         """The cluster of each series under a `kshape` or `dtw_kmeans` model."""
-        return self._guard.call(outputs.apply_model, self._guard.session, model, X, True)
+        return self._guard.call(outputs.apply_model, self._guard.session, model, X, "predict")
 
     def embed(self, model: str, X: Any) -> NDArray[np.float64]:
         """The vector of each series under a `grail` model."""
-        return self._guard.call(outputs.apply_model, self._guard.session, model, X, False)
+        return self._guard.call(outputs.apply_model, self._guard.session, model, X, "embed")
 
     def distances(
         self, collection: str, among: Any = None, band: int | str | None = None

@@ -46,7 +46,7 @@ class Axis(NamedTuple):
             locator = _FewDates(ticks)
             axes.xaxis.set(major_locator=locator, major_formatter=ConciseDateFormatter(locator))
         else:
-            axes.locator_params("x", nbins=ticks)
+            axes.locator_params("x", nbins=ticks, integer=self.unit == 1)
             axes.ticklabel_format(axis="x", useOffset=False, scilimits=(-5, 12))
 
 

@@ -29,9 +29,8 @@ def clusters(con: Connection, model: str, *, title: str | None = None) -> Figure
     centroids = select(con, f"SELECT cluster, centroid FROM {kind.name}_centroids(?)", [model]).fetchall()
     if (count := len(centroids)) > _MOST_CLUSTERS:
         raise DataError(f"{count} clusters are too many to draw; the limit is {_MOST_CLUSTERS}")
-    rows = np.array(select(con, f"SELECT id, cluster FROM main.{quote_name(model)}").fetchall()).reshape(
-        -1, 2
-    )
+    assigned = select(con, f"SELECT id, cluster FROM main.{quote_name(model)}").fetchall()
+    all_ids, their_clusters = np.reshape(assigned, (-1, 2)).T
     member_sql = f"SELECT {kind.member_sql} FROM main.{quote_name(collection.name)} WHERE id = :id"
     setting = (
         "SELECT ifnull(settings ->> 'normalize', 'zscore') FROM tsdb_models WHERE name = ? COLLATE NOCASE"
@@ -41,7 +40,7 @@ def clusters(con: Connection, model: str, *, title: str | None = None) -> Figure
     columns = count if count < 4 else 2 if count == 4 else max(3, math.isqrt(count))
     figure, drawn = panels(title, count, columns, 3.1, 2.3)
     for axes, (cluster, centroid) in zip(drawn, centroids):
-        ids = np.random.default_rng(0).permutation(rows[rows[:, 1] == cluster, 0])
+        ids = np.random.default_rng(0).permutation(all_ids[their_clusters == cluster])
         for id in ids[:_MEMBERS_SHOWN]:
             values = {"centroid": centroid, "id": id, "normalize": normalize}
             (member,) = select(con, member_sql, values).fetchone()

@@ -37,6 +37,8 @@ def as_batch(batch: Any, settings: Settings, name: str) -> NDArray[Any] | Sequen
     """A (rows, length, channels) array of numbers, or else a sequence of series. Nothing is copied yet."""
     if hasattr(batch, "to_list"):
         batch = batch.to_list()
+        if batch and all(isinstance(cell, int | float) for cell in batch):
+            raise DataError(f"{name} must hold series, not numbers; put a single series in a list")
     elif not isinstance(batch, np.ndarray) and hasattr(batch, "__array__"):
         batch = np.asarray(batch)
     if isinstance(batch, str | bytes) or not hasattr(batch, "__iter__") or getattr(batch, "ndim", 1) == 0:

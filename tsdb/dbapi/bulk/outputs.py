@@ -32,14 +32,13 @@ def arrays(session: Session, name: str, among: Any) -> tuple[Ids, Any]:
     return ids, [values[start:stop] for start, stop in zip([0, *stops], stops)]
 
 
-def apply_model(session: Session, name: str, batch: Any, clusters: bool) -> NDArray[Any]:
+def apply_model(session: Session, name: str, batch: Any, method: str) -> NDArray[Any]:
     """A model's first column for each series: its cluster, or else its vector."""
     with session.store.snapshot():
         entry = find_model(session, name)
         model, collection = load(session.db, entry), session.catalog.collection_by_key(entry.collection)
-        if kind_of(model.options).clusters != clusters:
-            method = "embed" if clusters else "predict"
-            raise ProgrammingError(f"{entry.name!r} is a {entry.kind} model, so use {method}")
+        if method != (own := "predict" if kind_of(model.options).clusters else "embed"):
+            raise ProgrammingError(f"{entry.name!r} is a {entry.kind} model, so use {own}")
         if len(series := checked_queries(split_frame(collection, batch)[0], collection.settings, "X")):
             return apply_to(series, model, session.runner)[0]
         return apply_to(np.zeros((1, *model.shape)), model, session.runner)[0][:0]

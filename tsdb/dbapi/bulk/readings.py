@@ -1,6 +1,6 @@
 """The work behind `con.add_readings` and `con.trim`."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -17,7 +17,7 @@ from tsdb.readings.grid import Readings, Rule
 from tsdb.readings.repeats import in_order, without_repeats
 from tsdb.readings.sensor import own_columns
 from tsdb.store.collection import Collection
-from tsdb.times import parse_limit, parse_times
+from tsdb.times import lacks_offset, parse_limit, parse_times, refuse_dates_in_digits
 
 
 def add_readings(
@@ -26,13 +26,16 @@ def add_readings(
     collection = session.catalog.collection(name)
     adding = Adding(collection)
     key, rule = _key_and_rule(collection, given)
+    spelled = [times] if isinstance(times, str) or not np.iterable(times) else times
     times, values = _checked(collection, times, values)
+    refuse_dates_in_digits(spelled, "times")
     known = ~np.isnan(values).any(axis=1)
     series.check_values(np.where(known[:, None], values, 0), "values")
     readings = without_repeats(*in_order(times[known], values[known]), "error")
     adding.counts.update(missing=int((~known).sum()), repeats=int(known.sum()) - len(readings[0]))
 
     def write() -> None:
+        _refuse_local_times(collection, spelled)
         adding.add(key, *readings, rule)
         adding.finish()
 
@@ -45,6 +48,16 @@ def trim(session: Session, name: str, before: Any) -> dict[str, int]:
     return dict(
         session.catalog.statement(collection, trimming.trim, collection, parse_limit(before, "before"))
     )
+
+
+def _refuse_local_times(collection: Collection, times: Iterable[Any]) -> None:
+    """Taken as UTC, they would be out of line with those that a load has converted."""
+    zone = collection.fact("zone")
+    if zone not in (None, "", "UTC") and lacks_offset(next(iter(times), None)) and collection.count():
+        raise DataError(
+            f"the times have no offset, and {collection.name} was last loaded with the timezone {zone}; "
+            "give them their zone, which may be UTC, as pandas' tz_localize does"
+        )
 
 
 def _key_and_rule(collection: Collection, given: Mapping[str, Any]) -> tuple[dict[str, Any], Rule]:

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from tsdb import series
 from tsdb.clock import MONTH, Clock
-from tsdb.errors import ProgrammingError
+from tsdb.errors import DataError, ProgrammingError
 from tsdb.extension.arguments import among_ids
 from tsdb.extension.collections.clock import clock_of
 from tsdb.extension.table_function import ArrayRows, SqlRow
@@ -37,6 +37,15 @@ def chosen_spans(collection: Collection, among: Any, since: Any, until: Any) -> 
     return spans.at_least(1)
 
 
+def _refuse_year_or_position(collection: Collection, limit: Any, name: str) -> None:
+    """Unix seconds of under nine digits suit only recordings with no date, which start in 1970."""
+    if type(limit) is not int or not 0 < limit < 10**8:
+        return
+    undated = f"SELECT 1 FROM {collection.tables.rows} WHERE first_time BETWEEN '1970-' AND '1974-' LIMIT 1"
+    if not collection.db.execute(undated).get and collection.count():
+        raise DataError(f"in a timed collection {name} needs a time such as '2024-03-01 12:30', not {limit}")
+
+
 def positions(collection: Collection, spans: "Spans", limit: Any, name: str) -> Ids:
     """How many points of each span's row come before a time, or in an untimed collection a position."""
     if not collection.settings.timed:
@@ -47,8 +56,9 @@ def positions(collection: Collection, spans: "Spans", limit: Any, name: str) -> 
             )
         return np.minimum(spans.lengths, limit)
 
-    # SQLite settles the rows that clearly end before it or begin after it. The others need their clocks.
     moment = parse_limit(limit, name)
+    _refuse_year_or_position(collection, limit, name)
+    # SQLite settles the rows that clearly end before it or begin after it. The others need their clocks.
     sql = f"""SELECT CASE
         WHEN unixepoch(first_time) > ?1 + 1 THEN 0
         WHEN step >= {MONTH} THEN -1
