@@ -36,7 +36,8 @@ def with_remedy(
     if isinstance(error, Contradiction):
         return DataError(
             f"{error}; check --by and --timezone against the earlier load, or leave this line out to keep "
-            "the stored reading; to replace that, delete its row only if you can load all of it again"
+            "the stored reading; to replace that, delete its row only if you can load all of it again; "
+            "if each file is another sensor or trial, load each with its own --set COLUMN=VALUE"
         )
     if isinstance(error, Overlap):
         return DataError(f"{error}; tell two sensors apart with --by, or choose one stream with --where")
