@@ -55,7 +55,7 @@ class Clock(NamedTuple):
     def moments(self, positions: Any) -> Times:
         """The time of each whole position, inside the row or not."""
         if not self.months:
-            return self.first + np.rint(positions * (self.step * MICROSECONDS)).astype(np.int64)
+            return np.rint(positions * (self.step * MICROSECONDS)).astype(np.int64) + self.first
         months = calendar_days(np.int64(self.first))[0] + positions * self.months
         days = np.minimum(_first_days(months) + self.day, _first_days(months + 1)) - 1
         return days * DAY + self.first % DAY

@@ -33,6 +33,7 @@ _DTYPES: dict[int, np.dtype[Any]] = {4: np.dtype("<f4"), 8: np.dtype("<f8")}
 # The top bytes of floats that are surely within MAX_MAGNITUDE: any finite float32, and under 2**497.
 _SAFE_TOPS = {size: bytes(b for b in range(256) if b & 0x7F < top) for size, top in ((4, 0x7F), (8, 0x5F))}
 _SHORT_BYTES = 1 << 13  # Past this, numpy checks a BLOB sooner.
+_UNTHREADED_VALUES = 10_000  # For more, OpenBLAS wakes its threads, which then spin on every core.
 
 
 def as_series(value: object, what: str = "series") -> Series:
@@ -91,13 +92,18 @@ def as_floats(value: object, what: str) -> NDArray[Any]:
         raise DataError(f"{what} must hold real numbers: {error}") from None
 
 
+def all_usable(values: NDArray[Any]) -> bool:
+    """Whether there is no NaN, infinity or huge value."""
+    if values.size <= _UNTHREADED_VALUES and float(np.vdot(values, values)) <= 1e300:  # The quickest pass.
+        return True
+    return float(values.min()) >= -MAX_MAGNITUDE and float(values.max()) <= MAX_MAGNITUDE
+
+
 def check_values(series: Series, what: str) -> None:
     """Refuse NaN, infinity and huge values, naming the first."""
-    if float(np.vdot(series, series)) <= 1e300:  # The quickest pass that any of them would fail.
+    if all_usable(series):
         return
     usable = np.isfinite(series) if series.itemsize == 4 else np.abs(series) <= MAX_MAGNITUDE
-    if usable.all():
-        return
     position, channel = np.unravel_index(np.argmin(usable), series.shape)
     value = float(series[position, channel])
     place = f"position {position}" + (f", channel {channel}" if series.shape[1] > 1 else "")

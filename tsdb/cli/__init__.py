@@ -1,6 +1,8 @@
 """The `tsdb` command."""
 
+import atexit
 import errno
+import gc
 import io
 import os
 import sys
@@ -17,9 +19,13 @@ from tsdb.cli.terminal import escaped_output
 from tsdb.errors import Error
 
 _INTERRUPTED, _PIPE_CLOSED = 130, 141  # What a shell reports for SIGINT and SIGPIPE.
+_OBJECTS_BETWEEN_COLLECTIONS = 100_000
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    if argv is None:  # The process is ours. Looking for cycles would take a tenth of many a command's time.
+        gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+        atexit.register(gc.freeze)
     # Windows would otherwise use its code page in a pipe, and change the line breaks inside a cell.
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace", newline="\n")

@@ -1,5 +1,6 @@
 """`tsdb load`, `trim` and `tsdb export`."""
 
+import ctypes
 import re
 import sys
 from argparse import Namespace
@@ -10,18 +11,28 @@ from tsdb.cli.output import shown
 from tsdb.cli.terminal import for_csv
 from tsdb.errors import ProgrammingError
 
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # From malloc.h.
+
 
 def load(arguments: Namespace) -> None:
     from tsdb.files.load import load, options_of
 
     for name in set(arguments.files) - {"-"}:
         Path(name).stat()
+    _keep_freed_memory()
     with opened(arguments.database, create=True, single_file=arguments.single_file) as con:
         files = load(con, arguments.collection, arguments.files, *options_of(arguments))
     for file in files:
         print(shown(file.summary(arguments.collection)))
         for note in file.notes:
             print(" ", shown(note))
+
+
+def _keep_freed_memory() -> None:
+    """glibc would hand each batch's memory back to the system, and the next would fault it in again."""
+    if sys.platform == "linux" and (mallopt := getattr(ctypes.CDLL(None), "mallopt", None)):
+        mallopt(_M_TRIM_THRESHOLD, 256 << 20)
+        mallopt(_M_MMAP_THRESHOLD, 32 << 20)
 
 
 def trim(arguments: Namespace) -> None:

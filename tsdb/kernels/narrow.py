@@ -48,7 +48,13 @@ def narrowed(rows: NDArray[Any], every: bool = False) -> tuple[NDArray[np.uint8]
             tried = hopeful & ~done & _counted(sample, divisor)[1].all(axis=0)
             if tried.any():
                 which = slice(None) if tried.all() else tried
-                frames[which], numbers[which], done[which] = _encoded(lines[which], divisor)
+                frames[which], own, done[which] = _encoded(lines[which], divisor)
+                if (
+                    tried.all()
+                ):  # An assignment would loop over the few channels innermost, and be far slower.
+                    np.positive(own, out=numbers)
+                else:
+                    numbers[tried] = own
                 if done.all():
                     break
     return packed, done.all(axis=1)

@@ -8,7 +8,8 @@ import numpy as np
 
 from tsdb.clock import Times
 from tsdb.errors import DataError
-from tsdb.readings.grid import Rule
+from tsdb.readings.entries import entry_of
+from tsdb.readings.grid import Rule, exact_block
 from tsdb.readings.narrowing import check_narrowing
 from tsdb.readings.regrid import Draft, Plan, Regridding
 from tsdb.readings.repeats import already_stored
@@ -70,10 +71,17 @@ class Adding:
 
     def _add(self, key: Mapping[str, Any], times: Times, values: Series, rule: Rule) -> None:
         sensor = self._sensor(key)
+        if not sensor.rows and (block := exact_block(times, values, rule)):  # There is nothing to plan.
+            self.counts["added"] += len(times)
+            if rule.step is None:
+                self.steps.add(block.clock.step)
+            self._queue(key, Draft(block.clock, points=[values], entries=[entry_of(block, rule)]))
+            return self._finish_if_full()
         if sensor.rows:
             known = already_stored(sensor, times, values, _is_coarser(rule.step, times))
-            self.counts["known"] += int(known.sum())
-            times, values = times[~known], values[~known]
+            if count := int(np.count_nonzero(known)):
+                self.counts["known"] += count
+                times, values = times[~known], values.compress(~known, axis=0)
         self.counts["added"] += len(times)
         while len(times):  # Each plan takes at least one.
             plan = Regridding(self._collection, sensor, (times, values), rule).plan()
@@ -121,17 +129,23 @@ class Adding:
         for draft in plan.drafts:
             if draft.old:
                 self._change(sensor, draft)
-                continue
-            values = draft.points[0] if len(draft.points) == 1 else np.concatenate(draft.points)
-            self._check(draft, len(values))
-            self._waiting.append((key, draft, values))
-            self._waiting_keys.add(_spelling(key))
-            self._waiting_values += values.size
-        if self._waiting_values >= _VALUES_AT_ONCE or len(self._waiting) >= _ROWS_AT_ONCE:
-            self.finish()
+            else:
+                self._queue(key, draft)
+        self._finish_if_full()
         if lifted:
             marks, times = zip(*lifted)
             self._annotations.put(marks, places_in(self._sensor(key).rows, parse_times(times, "annotations")))
+
+    def _queue(self, key: Mapping[str, Any], draft: Draft) -> None:
+        values = draft.points[0] if len(draft.points) == 1 else np.concatenate(draft.points)
+        self._check(draft, len(values))
+        self._waiting.append((key, draft, values))
+        self._waiting_keys.add(_spelling(key))
+        self._waiting_values += values.size
+
+    def _finish_if_full(self) -> None:
+        if self._waiting_values >= _VALUES_AT_ONCE or len(self._waiting) >= _ROWS_AT_ONCE:
+            self.finish()
 
     def _change(self, sensor: Sensor, draft: Draft) -> None:
         """Write only from the first point that differs, which for a top-up is the first new one."""

@@ -19,9 +19,11 @@ from tsdb.store.parts.ledger import Entry
 from tsdb.times import MICROSECONDS
 
 _HEAD = struct.Struct("<3q5IB?4d")
-_INTEGERS = struct.Struct(
-    "<qIB"
-)  # The least, the unit, and the bytes in each count of units above the least.
+# The least, the unit, and the bytes in each count of units above the least.
+_INTEGERS = struct.Struct("<qIB")
+_CYCLIC = 0x80  # Added to those bytes if the counts come round. A u16 then says how many make one cycle.
+_CYCLE = struct.Struct("<H")
+_LONGEST_CYCLE = 2048
 
 
 class Head(NamedTuple):
@@ -115,19 +117,34 @@ def _even(head: Head, slots: Slots) -> Times:
 
 
 def _packed(integers: Any) -> bytes:
-    least, most = (int(integers.min()), int(integers.max())) if len(integers) else (0, 0)
+    least, most = (int(integers.min()), int(integers.max())) if np.count_nonzero(integers) else (0, 0)
     if least == most:
         return _INTEGERS.pack(least, 1, 0)
     above = integers - least
-    for unit in MICROSECONDS, 1000, 1:
+    for unit in MICROSECONDS, 1000:
         if (most - least) % unit == 0 and ((counts := above // unit) * unit == above).all():
             break
+    else:
+        unit, counts = 1, above
     size = np.min_scalar_type((most - least) // unit).itemsize
-    return _INTEGERS.pack(least, unit, size) + counts.astype(f"<u{size}").tobytes()
+    data = counts.astype(f"<u{size}").tobytes()
+    if size == 1 and (cycle := _cycle(data)):
+        return _INTEGERS.pack(least, unit, size + _CYCLIC) + _CYCLE.pack(cycle) + data[:cycle]
+    return _INTEGERS.pack(least, unit, size) + data
+
+
+def _cycle(data: bytes) -> int:
+    """After how many the bytes repeat, or 0. The rounding of a step such as 1/360 s to microseconds does."""
+    cycle = data.find(data[:_LONGEST_CYCLE], 1, 2 * _LONGEST_CYCLE)
+    return cycle if cycle > 0 and data.startswith(data[cycle:]) else 0
 
 
 def _unpacked(data: memoryview, count: int) -> tuple[Times, memoryview]:
     least, unit, size = _INTEGERS.unpack_from(data)
     data = data[_INTEGERS.size :]
+    if size == 1 + _CYCLIC:
+        (cycle,), data = _CYCLE.unpack_from(data), data[_CYCLE.size :]
+        once = least + unit * np.frombuffer(data, np.uint8, cycle).astype(np.int64)
+        return np.tile(once, count // max(cycle, 1) + 1)[:count], data[cycle:]
     counts = np.frombuffer(data, f"<u{size}", count).astype(np.int64) if size else np.zeros(count, np.int64)
     return least + unit * counts, data[size * count :]

@@ -4,7 +4,7 @@ A block depends only on the `Progress` before it, its own readings and the next 
 depends on SAMPLE.
 """
 
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -31,6 +31,8 @@ SETTLED = SAMPLE + AHEAD  # No reading this far into a rate can change it.
 _BLOCK_STEPS = 8192  # Blocks end at multiples of this from 1970, so that one more reading moves none.
 _BLOCK_READINGS = 2 * _BLOCK_STEPS
 _MOST_AVERAGED = 2**24  # Values in one step.
+_NO_READINGS = np.empty(0, np.int64), np.empty((0, 1))
+_PUNCTUAL = 0.04  # Readings this near their points have no interval that `rates` would suspect.
 _DRIFT = 0.005  # A clock that runs faster by this share gets a new step, rather than lose readings.
 
 
@@ -85,7 +87,7 @@ def blocks(parts: Iterable[Readings], rule: Rule, progress: Progress | None = No
     """The blocks of readings whose times rise, however they are cut into parts."""
     waiting, state, spare = _Waiting(parts), progress or Progress(), MAX_FILLED
     while len(times := waiting.peek(_BLOCK_READINGS + AHEAD + 1)[0]):
-        if state.rate is None and (whole := _exact_block(*waiting.peek(len(times)), rule)):
+        if state.rate is None and (whole := exact_block(*waiting.peek(len(times)), rule)):
             yield whole
             return
         state = _begin(times, rule, state)
@@ -125,7 +127,7 @@ def on_grid(times: Times, values: Series, rule: Rule) -> tuple[Clock, Series, Co
     return made[0].clock, np.concatenate([block.points.values for block in made]), counts
 
 
-def _exact_block(times: Times, values: Series, rule: Rule) -> Block | None:
+def exact_block(times: Times, values: Series, rule: Rule) -> Block | None:
     """The one block of a few readings at equal intervals, for far less than it costs to measure them."""
     if not 1 < len(times) <= PROBE:
         return None
@@ -134,7 +136,9 @@ def _exact_block(times: Times, values: Series, rule: Rule) -> Block | None:
     step, span = interval / MICROSECONDS, _BLOCK_STEPS * interval
     if not 1000 <= interval <= DAY or rule.step not in (None, step) or first // span != last // span:
         return None
-    if first % interval in (1, interval - 1) or (times[1:] - times[:-1] != interval).any():
+    if first % interval in (1, interval - 1) or times.tolist() != list(
+        range(first, last + 1, interval)[:PROBE]
+    ):
         return None  # A microsecond from a round time is taken for jitter.
     made = Points(values, slice(None), np.arange(len(times)), 0)
     return Block(Clock(first, step), 0, True, times, values, made, "dropped", Rate(step, step), 0)
@@ -164,6 +168,9 @@ def _block(waiting: "_Waiting", rule: Rule, state: Progress, spare: int) -> Bloc
     span = _BLOCK_STEPS * max(round(rate.step * MICROSECONDS), 1)
     boundary = min((int(times[0]) // span + 1) * span, int(times[-1]) + 1)
     count = min(int(times.searchsorted(boundary)), _BLOCK_READINGS)
+    if state.clock and _are_punctual(times[: count + AHEAD + 1], state.clock.from_position(state.start)):
+        made = Points(values := values[:count], slice(None), np.arange(count), 0)
+        return Block(state.clock, state.start, False, times[:count], values, made, "dropped", rate, state.age)
     end = _row_end(times[: count + AHEAD + 1], count + _NEXT, rule, rate)
     count, times, values = min(count, end), times[:end], values[:end]
 
@@ -188,6 +195,14 @@ def _block(waiting: "_Waiting", rule: Rule, state: Progress, spare: int) -> Bloc
     else:
         made, fate = points.interpolated(places, values, count, state.before), "moved"
     return Block(clock, start, opens_row, times[:count], values[:count], made, fate, rate, state.age)
+
+
+def _are_punctual(times: Times, clock: Clock) -> bool:
+    """Whether each reading is plainly the next point, so that all the tests for anything else would pass."""
+    if clock.months or abs(times[-1] - clock.moment(len(times) - 1)) > _PUNCTUAL * clock.step * MICROSECONDS:
+        return False
+    misses = clock.places(times) - np.arange(len(times), dtype=np.float64)
+    return bool(misses.min() >= -_PUNCTUAL and misses.max() <= _PUNCTUAL)
 
 
 def _row_end(times: Times, most: int, rule: Rule, rate: Rate) -> int:
@@ -242,21 +257,28 @@ class _Waiting:
     """The readings still to be gridded, taken from their parts only as they are needed."""
 
     def __init__(self, parts: Iterable[Readings]) -> None:
-        self._parts = iter(parts)
-        self._times, self._values = np.empty(0, np.int64), np.empty((0, 1))
+        self._parts, self._held = iter(parts), deque[Readings]()
 
     def peek(self, count: int) -> Readings:
-        """The next so many, or all that are left."""
-        held, size = [(self._times, self._values)] * bool(len(self._times)), len(self._times)
+        """The next so many, or all that are left. They are copied only where they span parts."""
+        size = sum(len(times) for times, _ in self._held)
         while size < count and (part := next(self._parts, None)):
-            held.append(part)
-            size += len(part[0])
-        if size > len(self._times):
-            self._times, self._values = joined(held)
-        return self._times[:count], self._values[:count]
+            if len(part[0]):
+                self._held.append(part)
+                size += len(part[0])
+        taken = []
+        for times, values in self._held:
+            if count > 0:
+                taken.append((times[:count], values[:count]))
+            count -= len(times)
+        return joined(taken) if taken else _NO_READINGS
 
     def skip(self, count: int) -> None:
-        self._times, self._values = self._times[count:], self._values[count:]
+        while count > 0:
+            times, values = self._held.popleft()
+            if count < len(times):
+                self._held.appendleft((times[count:], values[count:]))
+            count -= len(times)
 
 
 def joined(parts: list[Readings]) -> Readings:

@@ -47,7 +47,7 @@ def in_order(times: Times, values: Series) -> Readings:
 def without_repeats(times: Times, values: Series, repeats: str) -> Readings:
     """Sorted readings, with one for each time."""
     repeated = times[1:] == times[:-1]
-    if not repeated.any():
+    if not np.count_nonzero(repeated):
         return times, values
     starts = np.flatnonzero(np.r_[True, ~repeated])
     if repeats == "mean":

@@ -2,6 +2,7 @@
 
 from bisect import bisect_right
 from collections.abc import Iterator, Mapping
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,7 +14,7 @@ from tsdb.readings.grid import Readings
 from tsdb.series import Series
 from tsdb.sqltext import quote_name
 from tsdb.store.collection import Collection
-from tsdb.store.definition import TIME_COLUMNS
+from tsdb.store.definition import TIME_COLUMNS, Column
 from tsdb.store.parts.annotations import Place
 from tsdb.store.parts.ledger import NEVER
 from tsdb.times import MICROSECONDS
@@ -72,13 +73,8 @@ def own_columns(collection: Collection) -> dict[str, str]:
 
 def rows_of(collection: Collection, key: Mapping[str, Any]) -> list[Row]:
     """Those with these values in these columns, by time, less any that lie within another."""
-    others = [quote_name(name) for name in own_columns(collection).values() if name not in key]
-    named = " AND ".join(f"{quote_name(name)} IS ?" for name in key) or "1"
-    found: Any = collection.db.execute(
-        f"SELECT {', '.join(['id, first_time, step, tsdb_length', *others])} FROM {collection.tables.rows} "
-        f"WHERE {named} ORDER BY first_time, id",
-        list(key.values()),
-    )
+    sql, others = _listing_sql(collection.tables.rows, tuple(collection.columns), tuple(key))
+    found: Any = collection.db.execute(sql, list(key.values()))
     rows: list[Row] = []
     end, told_by = -NEVER, list[Any]()
     for id, first_time, step, length, *rest in found:
@@ -94,6 +90,15 @@ def rows_of(collection: Collection, key: Mapping[str, Any]) -> list[Row]:
             rows.append(row)
             end, told_by = max(end, last), rest
     return rows
+
+
+@lru_cache(16)
+def _listing_sql(table: str, columns: tuple[Column, ...], key: tuple[str, ...]) -> tuple[str, list[str]]:
+    """Also the columns that it gives beside those of a `Row`."""
+    others = [quote_name(c.name) for c in columns if c not in TIME_COLUMNS and c.name not in key]
+    named = " AND ".join(f"{quote_name(name)} IS ?" for name in key) or "1"
+    cells = ", ".join(["id, first_time, step, tsdb_length", *others])
+    return f"SELECT {cells} FROM {table} WHERE {named} ORDER BY first_time, id", others
 
 
 def places_in(rows: list[Row], times: Times) -> list[Place]:

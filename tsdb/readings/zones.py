@@ -22,6 +22,7 @@ YEARS = range(1900, 2100)  # Those searched for changes.
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _FEW = 4
+_LEAST_DOUBLED = 0.4 * HOUR
 # Between them, these change their clocks on the nights that most of the world does.
 _TYPICAL_ZONES = (
     "Europe/Berlin", "Europe/London", "Europe/Helsinki", "America/New_York", "Australia/Sydney",
@@ -152,14 +153,18 @@ def doubled_hours(times: Times, values: Series) -> Iterator[tuple[int, int, Chan
 
     With each comes a change of clocks that would explain it, if one is known.
     """
-    intervals = np.diff(times)
-    usual = float(np.quantile(intervals[:: len(intervals) // 4096 | 1], 0.75)) if len(times) > 3 else 0
+    if len(times) <= 3 or times[-1] - times[0] < _LEAST_DOUBLED / 2:  # An interval can add the other half.
+        return
+    intervals = times[1:] - times[:-1]
+    if intervals.min() >= 0.6 * intervals.max():
+        return
+    usual = float(np.quantile(intervals[:: len(intervals) // 4096 | 1], 0.75))
     if not 0 < usual < HOUR + BLUR or not len(shorts := np.flatnonzero(intervals < 0.6 * usual)):
         return
     edges = np.flatnonzero(np.diff(times[shorts]) > 4 * usual)
     starts, stops = shorts[np.r_[0, edges + 1]], shorts[np.r_[edges, -1]] + 2
     spans = times[stops - 1] - times[starts] + usual
-    likely = (spans >= 0.4 * HOUR) & (spans <= 3 * HOUR) & (stops - starts < len(times))
+    likely = (spans >= _LEAST_DOUBLED) & (spans <= 3 * HOUR) & (stops - starts < len(times))
     for start, stop in zip(starts[likely].tolist(), stops[likely].tolist()):
         own, pairs = times[start:stop], start + np.flatnonzero(intervals[start : stop - 1] < 0.6 * usual)
         if (np.abs(own[2:] - own[:-2] - usual) > usual / 4).sum() > len(own) / 5:
@@ -175,8 +180,10 @@ def doubled_hours(times: Times, values: Series) -> Iterator[tuple[int, int, Chan
 
 def skipped_hour(times: Times) -> Change | None:
     """A change of clocks that would explain an hour missing from sorted readings."""
-    intervals = np.diff(times)
-    if len(times) < 3 or not len(gaps := np.flatnonzero((intervals > HOUR) & (intervals < 3 * HOUR))):
+    if len(times) < 3 or times[-1] - times[0] <= HOUR:
+        return None
+    intervals = times[1:] - times[:-1]
+    if not len(gaps := np.flatnonzero((intervals > HOUR) & (intervals < 3 * HOUR))):
         return None
     usual = np.median(intervals[:: len(intervals) // 4096 | 1])
     gaps = gaps[np.abs(intervals[gaps] - HOUR - usual) <= usual / 2]

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from datetime import datetime, time
 from typing import Any, NamedTuple
 
-_PIECE_VALUES = 1 << 20
+_PIECE_VALUES = 1 << 21
 
 
 class Channel(NamedTuple):

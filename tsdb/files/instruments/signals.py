@@ -147,7 +147,7 @@ class _Sensor:
     def _times(self, piece: Piece, clock: Clock) -> Times:
         stamps: Any = piece.channels[-1]
         if not self._clock:
-            return clock.moments(piece.position + np.arange(len(stamps)))
+            return clock.moments(np.arange(len(stamps), dtype=np.float64) + piece.position)
         if stamps.dtype.kind == "M":
             return stamps.astype("datetime64[us]").astype(np.int64)
         ticks = stamps.astype(np.float64) * _MICROSECONDS_IN[self._source.options.time_format]

@@ -19,7 +19,7 @@ from tsdb.files.source import (
 )
 from tsdb.readings.grid import Block, Rule, blocks
 from tsdb.readings.repeats import without_repeats
-from tsdb.series import MAX_MAGNITUDE, check_values
+from tsdb.series import all_usable, check_values
 
 Item = TypeVar("Item")
 
@@ -70,16 +70,16 @@ def recordings(
 def _settled(source: Source, parts: Iterable[SensorReadings], explain: Explain) -> Iterator[SensorReadings]:
     """Without missing values and repeated times."""
     for key, times, values in parts:
-        if len(times) and not np.abs(values).max() <= MAX_MAGNITUDE:
-            known = ~np.isnan(values).any(axis=1)
-            source.counts["missing"] += len(times) - int(known.sum())
-            times, values = times[known], values[known]
-        if len(times):
-            try:
+        try:
+            if not all_usable(values):
+                known = ~np.isnan(values).any(axis=1)
+                source.counts["missing"] += len(times) - int(known.sum())
+                times, values = times[known], values.compress(known, axis=0)
                 check_values(values, "a part of the readings")
-                settled = without_repeats(times, values, source.options.repeats)
-            except DataError as error:
-                raise explain(key, error) from None
+            settled = without_repeats(times, values, source.options.repeats)
+        except DataError as error:
+            raise explain(key, error) from None
+        if len(times):
             source.counts["repeats"] += len(times) - len(settled[0])
             yield SensorReadings(key, *settled)
 

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tsdb.kernels.narrow import FRAME_BYTES, narrow_bytes, narrowed, widened
+from tsdb.runner import Runner
 from tsdb.series import Series
 from tsdb.store.parts.listing import Listing
 from tsdb.store.values import KeyRange, ValueName, checksum
@@ -22,7 +23,7 @@ _LEAST_POINTS = 128  # So that a narrow chunk's frames are a small part of it.
 _LMDB_HEADER = 16
 _FORMAT_1_BYTES = 65520  # Its chunks store no length. Each has as many points as fit in this.
 _CHUNKS_BETWEEN_POLLS = 64
-_NARROWED_AT_ONCE = 8
+_NARROWED_AT_ONCE = 16
 
 
 class Extent(NamedTuple):
@@ -191,7 +192,7 @@ class Recordings:
         chunks, entries = values.reshape(-1, length, self._settings.channels), []
         first_key = self._store.values.prepare_write()
         with self._store.values.writing(first_key + len(chunks)) as put:
-            for number, (data, narrow) in enumerate(_as_stored(chunks)):
+            for number, (data, narrow) in enumerate(_as_stored(self._store.runner, chunks)):
                 self._store.runner.report("write", number, len(chunks))
                 key = first_key + number
                 entries.append((row, start + number * length, key, checksum(key, data), length, narrow))
@@ -219,11 +220,11 @@ class Recordings:
         ).fetchall()
 
 
-def _as_stored(chunks: Any) -> Iterator[tuple[memoryview, bool]]:
+def _as_stored(runner: Runner, chunks: Any) -> Iterator[tuple[memoryview, bool]]:
     """Each chunk's bytes, and whether they are narrow."""
-    for first in range(0, len(chunks), _NARROWED_AT_ONCE):
-        some = chunks[first : first + _NARROWED_AT_ONCE]
-        for plain, packed, fits in zip(some, *narrowed(some)):
+    groups = [chunks[first : first + _NARROWED_AT_ONCE] for first in range(0, len(chunks), _NARROWED_AT_ONCE)]
+    for some, forms in zip(groups, runner.map(narrowed, groups) if groups[1:] else map(narrowed, groups)):
+        for plain, packed, fits in zip(some, *forms):
             yield (packed if fits else plain.reshape(-1).view(np.uint8)).data, bool(fits)
 
 
