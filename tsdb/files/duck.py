@@ -13,6 +13,7 @@ import numpy as np
 
 from tsdb.sqltext import quote_text
 
+BATCH_ROWS = 1 << 17  # In one of its Arrow batches.
 MEMORY = 400 * 10**6
 MOST_THREADS = 4  # Each needs its own share of the memory.
 
@@ -62,8 +63,8 @@ def arrow_batches(relation: duckdb.DuckDBPyRelation) -> Iterator[Any]:
 
 
 def numbers_of(column: Any, dtype: Any) -> Any:
-    """A copy of an Arrow column of numbers with no NULLs."""
-    return np.frombuffer(column.view().buffer(1), dtype)[column.offset : column.offset + len(column)].copy()
+    """An Arrow column of numbers with no NULLs, read-only."""
+    return np.frombuffer(column.view().buffer(1), dtype)[column.offset : column.offset + len(column)]
 
 
 def texts_of(column: Any, rows: Iterable[int] | None = None) -> list[str]:

@@ -1,7 +1,7 @@
 """What every reader is given, and what it gives back."""
 
 import os
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, wait
 from contextlib import ExitStack, contextmanager
@@ -154,43 +154,50 @@ class Source:
         with self.duck.cursor() as cursor:
             return cursor.execute(sql, parameters).fetchall()
 
+    def execute(self, task: str, sql: str) -> None:
+        """Run a statement that may take long, reporting progress."""
+        list(self._watched(task, map(self.duck.execute, [sql])))
+
     def stream(self, task: str, sql: str) -> Iterator[Any]:
         """A query's Arrow batches, fetched a few ahead. The wait for the first reports progress."""
-        duck = self.duck
-        batches = chain.from_iterable(arrow_batches(duck.sql(query)) for query in [sql])  # Lazily.
+        return self._watched(task, chain.from_iterable(map(arrow_batches, map(self.duck.sql, [sql]))))
 
+    def _watched(self, task: str, results: Iterator[Item]) -> Iterator[Item]:
         def waiting() -> None:
-            self.progress(max(1, int(duck.query_progress())), 100, task)
+            self.progress(max(1, int(self.duck.query_progress())), 100, task)
 
-        return self.ahead(batches, _BATCHES_AHEAD, waiting, duck.interrupt)
+        return self.ahead(results, _BATCHES_AHEAD, waiting, self.duck.interrupt)
 
     def ahead(
         self,
         items: Iterator[Item],
-        count: int = 1,
+        count: int = 2,
         waiting: Callable[[], object] | None = None,
         interrupt: Callable[[], object] = bool,
     ) -> Iterator[Item]:
-        """The items, made on another thread so many at a time. Any wait can be interrupted."""
-        coming: Future[list[Item]] = Future()
+        """The items, made on another thread up to so many ahead. Any wait can be interrupted."""
+        maker, coming = Runner(1), deque[Future[list[Item]]]()
 
         def fetch() -> None:
-            nonlocal coming
-            coming = self.runner.submit(lambda: list(islice(items, count)))
+            coming.append(maker.submit(lambda: list(islice(items, 1))))
 
         def stop() -> None:
-            while not coming.done():
+            running = [future for future in reversed(coming) if not future.cancel()]
+            while not all(future.done() for future in running):
                 interrupt()
-                wait([coming], _POLL_SECONDS)
+                wait(running, _POLL_SECONDS)
+            maker.close()
 
         def arrivals() -> Iterator[Item]:
-            while arrived := self.runner.result(coming):
+            while arrived := self.runner.result(coming[0]):
+                coming.popleft()
                 fetch()
-                yield from arrived
+                yield arrived.pop()
 
-        fetch()
         self.cleanup.callback(stop)
-        while waiting and wait([coming], _POLL_SECONDS).not_done:
+        for _ in range(count):
+            fetch()
+        while waiting and wait([coming[0]], _POLL_SECONDS).not_done:
             waiting()
         return arrivals()
 

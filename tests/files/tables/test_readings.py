@@ -202,14 +202,13 @@ def test_float32_may_not_flatten_a_series(run, text, flags):
 
 
 def test_a_large_file_is_sorted_and_cut_into_parts_with_the_same_result(run, monkeypatch):
-    monkeypatch.setattr(long, "_MANY_LINES", 0)
     monkeypatch.setattr(long, "_PART_VALUES", 1)
     lines = night(AUTUMN, 60)
     text = table(
         [*(f"{line},{k}" for line in lines for k in "ba"), *(f"{line},A" for line in lines)], "t,v,k"
     )
     run.load(text, f"{BERLIN} --by k")
-    assert run.rows("SELECT k, series FROM c") == [(k, list(range(480))) for k in "abA"]
+    assert run.rows("SELECT k, series FROM c") == [(k, list(range(480))) for k in "Aab"]
 
 
 def refused(run, text, flags):
@@ -293,6 +292,39 @@ def test_dates_with_no_clock_keep_their_day_in_any_zone(run, form):
     assert run.rows("SELECT first_time, last_time, series FROM c") == [
         ("2024-01-01 00:00:00", "2024-10-01 00:00:00", [0, 1, 2, 3])
     ]
+
+
+@pytest.mark.parametrize(
+    ("form", "first"),
+    [("2024-{:02}-01 00:00", "2024-01-01 00:00:00"), ("2024-01-{:02} 00:00", "2023-12-31 23:00:00")],
+)
+def test_midnights_are_dates_if_they_are_months_apart(run, form, first):
+    run.load(table(f"{form.format(n + 1)},{n}" for n in range(6)), BERLIN)
+    assert run.rows("SELECT first_time, series FROM c") == [(first, list(range(6)))]
+
+
+SETTINGS = "LabVIEW\t\nWriter_Version\t2\nSamples\t3\t3\t3\nDelta_X\t0.5\t0.5\t0.5\n***End_of_Header***\n"
+HOURS = [f"2021-06-18 0{n}:00:00" for n in range(3)]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        SETTINGS + table((f"\t{n}.5\t7.1\t8.{n}" for n in range(3)), "X_Value\tLoad (N)\tb\tc\tComment"),
+        SETTINGS
+        + table((f"{n / 2}\t{n}.5\t7.1\t8.{n}" for n in range(3)), "X_Value\tLoad (N)\tb\tc\tComment"),
+        '"TOA5","Mast","12","2438"\n"TIMESTAMP","RECORD","BattV","T"\n"TS","RN","Volts","C"\n'
+        + table((f'"{hour}",{n},{n}.5,7.1' for n, hour in enumerate(HOURS)), '"","","Avg","Min"'),
+        table((f"{hour},{n}.5 bar" for n, hour in enumerate(HOURS)), '"Time","pump 1"'),
+        table((f"{n}E-03,{n}.5,7.1" for n in range(3)), "x-axis,1,2\nsecond,Volt,Volt"),
+    ],
+    ids=["LabVIEW", "LabVIEW with times", "TOA5", "Grafana", "oscilloscope"],
+)
+def test_a_loggers_file_with_no_flags_is_told_the_right_ones(run, text):
+    flags = re.search(r"pass (.*) \[--by", run.refuses(text))[1]
+    run.load(text, flags)
+    assert run.rows("SELECT series FROM c") == [([0.5, 1.5, 2.5],)]
+    assert ("--time" in flags) == ("\n\t" not in text)
 
 
 def test_clocks_with_no_colon_are_local_times(run):

@@ -9,6 +9,7 @@ import nanoarrow.ipc
 import numpy as np
 
 from tsdb.files.duck import (
+    BATCH_ROWS,
     MEMORY,
     arrow_batches,
     arrow_errors,
@@ -23,10 +24,12 @@ from tsdb.files.parsing.cells import FORMULA
 from tsdb.files.parsing.records import MOST_PADDED, Chunk
 from tsdb.files.parsing.table import HEAD_ROWS, TAIL_ROWS, FileRow, Table
 from tsdb.files.source import Source
+from tsdb.series import Series
 from tsdb.sqltext import quote_text
 
 _CHUNK_VALUES = 1 << 19
 _BATCHES_AHEAD = 32
+_MOST_LISTED = 40 * 10**6  # Values in a batch of whole rows.
 _GROUPS_HELD = 16  # A few copies on each thread.
 _TICKS_IN_A_SECOND = {"tDs": 1, "tDm": 10**3, "tDu": 10**6, "tDn": 10**9}  # By Arrow's format.
 _NUMERIC = re.compile(r"U?(TINY|SMALL|BIG|HUGE)INT|U?INTEGER|FLOAT|DOUBLE|DECIMAL\(.*\)")
@@ -104,10 +107,16 @@ class ParquetTable(Table):
         values, lengths = self._packed(wide.channels[0][0]) if wide.packed else self._spread(wide)
         cells = [f"coalesce(c{at}, '')" for at in wide.kept]
         rows, flat = (source.cleanup.enter_context(source.duck.cursor()) for _ in range(2))
-        arriving = arrow_batches(flat.sql(f"SELECT unnest({values}) FROM {table}"))
-        stream = source.ahead((numbers_of(batch.child(0), np.float64) for batch in arriving), _BATCHES_AHEAD)
+        if not wide.packed and min(self._count, BATCH_ROWS) * len(self._kinds) <= _MOST_LISTED:
+            batches = arrow_batches(flat.sql(f"SELECT {values} FROM {table}"))
+            stream = _Numbers(source.ahead((lists_of([batch.child(0)])[1] for batch in batches), 1))
+        else:  # This is slower, but a batch of whole rows could take any amount of memory.
+            batches = arrow_batches(flat.sql(f"SELECT unnest({values}) FROM {table}"))
+            stream = _Numbers(
+                source.ahead((numbers_of(b.child(0), np.float64) for b in batches), _BATCHES_AHEAD)
+            )
         lengths = f"coalesce(nullif({lengths}::BIGINT[], []), [0])"
-        parts, done = [np.empty(0)], 0
+        done = 0
         for batch in arrow_batches(rows.sql(f"SELECT {', '.join([lengths, *cells])} FROM {table}")):
             lists, *kept = batch.children
             (channels, own), columns = lists_of([lists], np.int64), list(map(texts_of, kept))
@@ -115,19 +124,14 @@ class ParquetTable(Table):
             edges = np.r_[0, own.cumsum()][firsts]
             cuts = np.flatnonzero(np.diff(edges[:-1] // _CHUNK_VALUES, prepend=-1)).tolist()
             for start, stop in pairwise([*cuts, len(channels)]):
-                size = edges[stop] - edges[start]
-                while sum(map(len, parts)) < size:
-                    parts.append(next(stream))
-                ready = np.concatenate(parts)
                 source.progress(done + stop, self._count)
                 yield Chunk(
                     done + 1 + np.arange(start, stop),
                     [column[start:stop] for column in columns],
                     channels[start:stop],
                     own[firsts[start] : firsts[stop]],
-                    ready[:size],
+                    stream.take(edges[stop] - edges[start]),
                 )
-                parts = [ready[size:]]
             done += len(channels)
 
     def _cells(self, skip: int, count: int) -> list[list[str]]:
@@ -167,6 +171,21 @@ class ParquetTable(Table):
         if self._kinds[at] == "VARCHAR":  # Guarded as in our CSV files, since loading takes one guard off.
             return rf"regexp_replace(r{at}, {quote_text(f'^{FORMULA.pattern}')}, '''\0')"
         return f"r{at}::DOUBLE::VARCHAR" if self._kinds[at] == "FLOAT" else f"r{at}::VARCHAR"
+
+
+class _Numbers:
+    """Arrays read as one. They are copied only where what is taken spans them."""
+
+    def __init__(self, parts: Iterator[Series]) -> None:
+        self._parts, self._rest = parts, np.empty(0)
+
+    def take(self, count: int) -> Series:
+        taken = []
+        while count > len(self._rest):
+            taken.append(self._rest)
+            count, self._rest = count - len(self._rest), next(self._parts)
+        last, self._rest = self._rest[:count], self._rest[count:]
+        return np.concatenate([*taken, last]) if taken else last
 
 
 def _arrow_types(source: Source) -> list[str]:

@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Sequence
-from itertools import takewhile, zip_longest
+from itertools import groupby, takewhile, zip_longest
 
 import numpy as np
 
@@ -18,7 +18,7 @@ from tsdb.files.parsing.numbers import (
 )
 from tsdb.files.parsing.table import HEAD_ROWS, FileRow, Table, matches
 from tsdb.series import Series
-from tsdb.wide import NEVER_VALUES
+from tsdb.wide import NEVER_VALUES, TIME_TEXT
 
 
 def find_header(table: Table) -> tuple[FileRow | None, Sequence[FileRow], list[str]]:
@@ -57,6 +57,8 @@ def _by_values(table: Table) -> tuple[FileRow | None, Sequence[FileRow]]:
     """A wide table's columns are not asked for by name, so its header is found from where numbers start."""
     head, wanted = table.head, table.has_header
     start = next((at for at, row in enumerate(head) if _is_data(row, head[at + 1 :])), len(head))
+    if wanted is not False and not (table.source.options.first_line or table.source.options.skip_bad_lines):
+        _refuse_log(table, start)
     if wanted is False or start == len(head):
         return None, head[start:]
     first, rest = head[start], head[start + 1 :]
@@ -69,6 +71,41 @@ def _by_values(table: Table) -> tuple[FileRow | None, Sequence[FileRow]]:
     if wanted or (first.line < first_line if first_line else _is_numbered_header(table, first, rest)):
         return first, rest
     return None, head[start:]
+
+
+def _refuse_log(table: Table, start: int) -> None:
+    """Name the flags for a logger's file: settings that have numbers too, or values that have units."""
+    head = table.head
+    runs = [list(run) for _, run in groupby(head, lambda row: _has_figures(row.cells))]
+    if len(runs) < 2 or not _has_figures((first := runs[-1][0]).cells):
+        return
+    *_, words, body = runs
+    header = next((row for row in words if sum(map(is_text, row.cells)) >= max(first.width, 2)), None)
+    above = head[start : head.index(header)] if header else []
+    is_alike = any(list(map(is_text, row.cells)) == list(map(is_text, first.cells)) for row in above)
+    if not header or is_alike or not (above or start == len(head)):
+        return
+    if above and len(set(header.cells[: header.width])) < header.width == above[-1].width:
+        header = above.pop()  # Those were the units.
+    columns = list(zip_longest(header.cells, *(row.cells for row in body), fillvalue=""))
+    (name, *cells), *others = columns
+    rises = all(map(is_number, cells)) and cells[1:] and (np.diff(list(map(to_float, cells))) > 0).all()
+    time = (
+        f"--time {name!r} " if any(map(_has_figures, others)) and (rises or TIME_TEXT.match(cells[0])) else ""
+    )
+    columns = [column for column in (others if time else columns) if _has_figures(column)]
+    value = min(columns, key=lambda column: all(map(str.isdecimal, column[1:])))[0]  # Not a record's number.
+    otherwise = "; if each is a series, remove the lines above it" * bool(above)
+    raise table.source.error(
+        "this looks like the header of a log; if each row under it is a reading, "
+        f"pass {time}--value {value!r} [--by COLUMN]{otherwise}",
+        header.line,
+    )
+
+
+def _has_figures(cells: Sequence[str]) -> bool:
+    """Whether any starts as a number does, with or without a unit, or as a series or most times do."""
+    return any(re.match(r"[\[\s]*[-+−]?\.?\d", cell) for cell in cells)
 
 
 def _whole_header(

@@ -1,12 +1,12 @@
 """A long table's local times: made UTC under --timezone, and otherwise watched for changes of the clocks."""
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 
 import numpy as np
 
 from tsdb.clock import Times
 from tsdb.errors import DataError
-from tsdb.files.source import Source
+from tsdb.files.source import Key, Source
 from tsdb.readings import zones
 from tsdb.readings.grid import Readings, joined
 from tsdb.readings.repeats import in_order
@@ -17,7 +17,7 @@ from tsdb.times import format_time
 SKIP = "--skip-repeated-hour"
 
 # A sensor's readings within an hour of a change, in the file's order.
-AroundChange = Callable[[Hashable, Change], Readings]
+AroundChange = Callable[[Key, Change], Readings]
 
 
 class ClockChange(DataError):
@@ -29,10 +29,10 @@ class ClockChange(DataError):
 class LocalTimes:
     def __init__(self, source: Source, around: AroundChange) -> None:
         self._source, self._zone, self._around = source, source.options.timezone, around
-        self._resolved: set[tuple[Hashable, Change]] = set()
+        self._resolved: set[tuple[Key, Change]] = set()
         self._has_noted = False
 
-    def settle(self, sensor: Hashable, times: Times, values: Series) -> Readings:
+    def settle(self, sensor: Key, times: Times, values: Series) -> Readings:
         """Some of a sensor's sorted readings, as they are to be stored."""
         changes = zones.changes(self._zone, int(times[0]), int(times[-1])) if self._zone else []
         for first, last, typical in list(zones.doubled_hours(times, values)):
@@ -70,7 +70,7 @@ class LocalTimes:
         raise ClockChange(f"{span} twice, as when {cause} {SKIP} to leave a gap", first)
 
     def _in_utc(
-        self, sensor: Hashable, times: Times, values: Series, zone: str, changes: list[Change]
+        self, sensor: Key, times: Times, values: Series, zone: str, changes: list[Change]
     ) -> Readings:
         offset, done, parts = changes[0].old if changes else zones.offset_at(zone, int(times[0])), 0, []
         for change in changes:
@@ -84,7 +84,7 @@ class LocalTimes:
             offset, done = change.new, stop
         return in_order(*joined([*parts, (times[done:] - offset, values[done:])]))
 
-    def _repeated_hour(self, sensor: Hashable, change: Change) -> Readings:
+    def _repeated_hour(self, sensor: Key, change: Change) -> Readings:
         times, values = self._around(sensor, change)
         inside = (times >= change.start - BLUR) & (times <= change.stop + BLUR)
         is_before = zones.before_change(times, values, change)

@@ -1,17 +1,17 @@
-"""Long tables: one reading in each row. DuckDB reads and sorts them, spilling to disk if need be."""
+"""Long tables: one reading in each row."""
 
 import re
 import shlex
-from collections.abc import Hashable, Iterator, Sequence
-from functools import cached_property
-from itertools import groupby, islice, pairwise
+from collections.abc import Iterator, Sequence
+from functools import partial
+from itertools import groupby, islice
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
 
-from tsdb.clock import DAY, Clock, Times
+from tsdb.clock import DAY, Clock
 from tsdb.errors import DataError
-from tsdb.files.duck import numbers_of, texts_of
 from tsdb.files.formats.text import TextTable
 from tsdb.files.guess.dates import EARLIEST, comes_round, time_sql
 from tsdb.files.guess.header import find_header
@@ -22,15 +22,15 @@ from tsdb.files.source import Key, NewReadings, NewRows, SensorReadings
 from tsdb.files.tables import remedies
 from tsdb.files.tables.local_times import ClockChange, LocalTimes
 from tsdb.files.tables.recordings import recordings
+from tsdb.files.tables.sorting import ParsedLines
 from tsdb.files.tables.where import where_sql
 from tsdb.readings import zones
 from tsdb.readings.grid import Readings, joined
-from tsdb.series import MAX_MAGNITUDE, Series
+from tsdb.series import MAX_MAGNITUDE, Series, all_usable
 from tsdb.sqltext import quote_text
 from tsdb.times import LATEST, MICROSECONDS
 
 _NO_TIME = EARLIEST - 1
-_MANY_LINES = 10**6
 _PART_VALUES = 1 << 21
 _OFFSET = r"(?i)(z|utc|gmt|:\d\d([.,]\d+)? ?[-+]\d\d(:?\d\d)?)$"
 
@@ -82,7 +82,6 @@ class _LongTable:
         self.is_filled = f"coalesce({' OR '.join(map(table.is_filled, used))}, false)"
         if isinstance(table, TextTable):  # A first character that is no space spares the trimming.
             self.is_filled = f"CASE WHEN c{used[0]} BETWEEN '!' AND '~' THEN true ELSE {self.is_filled} END"
-        self._first_keys = [{row.cells[at] for row in body if at < len(row.cells)} for at in key_columns]
         self._is_local = self.counts_time = False
         parts = [f"trim(c{at})" for at in self.time_columns]
         self.time_text = parts[0] if len(parts) == 1 else f"concat_ws(' ', {', '.join(parts)})"
@@ -106,38 +105,30 @@ class _LongTable:
 
     def readings(self) -> Iterator[SensorReadings]:
         """The usable readings, sorted by key and time, in large parts."""
-        local = LocalTimes(self.source, self._around_change)
-        for (sensor, cells), pieces in groupby(self._pieces(), lambda piece: piece[0]):
+        time = f"coalesce({self.time}, {_NO_TIME})" if self.time_columns else None
+        lines = ParsedLines(self.source, self._rows(keep_rejects=True), self.keys, time, self.values)
+        local = LocalTimes(self.source, partial(self._around_change, lines))
+        for cells, pieces in groupby(self._pieces(lines), itemgetter(0)):
             if (key := tuple(map(plain, cells))) != cells:
                 self._spellings[key] = cells
             for times, values in _parts(readings for _, readings in pieces):
                 try:
                     yield SensorReadings(
-                        key, *(local.settle(sensor, times, values) if self._is_local else (times, values))
+                        key, *(local.settle(cells, times, values) if self._is_local else (times, values))
                     )
                 except ClockChange as change:
                     raise self._error(change, self._lines(key, [change.time])[:1], key) from None
 
-    def _pieces(self) -> Iterator[tuple[tuple[int, Key], Readings]]:
-        """Each sensor's share of each of DuckDB's batches, after the hash of its key and the key."""
-        source, count = self.source, len(self.keys)
-        total, done = self.table.count(), 0
-        for batch in source.stream("sorting", self._sorted()):
-            children = list(batch.children)
-            groups, times = numbers_of(children[0], np.uint64), numbers_of(children[1], np.int64)
-            values = np.stack([numbers_of(child, np.float64) for child in children[2 + count :]], axis=1)
+    def _pieces(self, lines: ParsedLines) -> Iterator[tuple[Key, Readings]]:
+        """Each sensor's share of each of DuckDB's batches."""
+        source, total, done = self.source, self.table.count(), 0
+        for times, values, sensors in lines.in_order():
             usable = self._usable(times, self._unmarked(values))
-            edges = [0, *(np.flatnonzero(groups[1:] != groups[:-1]) + 1).tolist(), len(times)]
-            keys = [texts_of(child, edges[:-1]) for child in children[2 : 2 + count]]
-            for at, (start, stop) in enumerate(pairwise(edges)):
-                rows: Any = (
-                    slice(start, stop) if usable is None else start + np.flatnonzero(usable[start:stop])
-                )
-                if len(times[rows]):
-                    yield (
-                        (int(groups[start]), tuple(column[at] for column in keys)),
-                        (times[rows], values[rows]),
-                    )
+            for key, own in sensors:
+                if usable is None:
+                    yield key, (times[own], values[own])
+                elif (kept := usable[own]).any():
+                    yield key, (times[own][kept], values[own].compress(kept, axis=0))
             done += len(times)
             source.progress(done, total)
         self.table.report_rejects(self.width)
@@ -185,9 +176,11 @@ class _LongTable:
         counts = form in ("s", "ms", "us", "ns") or (not form and 2 * sum(map(is_number, cells)) > len(cells))
         self.counts_time = counts
         self._is_local = not counts and not all(re.search(_OFFSET, cell) for cell in cells)
-        if self._is_local and not any(":" in cell for cell in cells):
-            # A date with no clock names the same day in any zone, and moving it could change its month.
-            self._is_local = self._first_time(f"{self.time} % {DAY} <> 0") is not None
+        has_clock = any(":" in cell for cell in cells)
+        if self._is_local and (source.options.timezone or not has_clock):
+            # A date names the same day in any zone, and moving it could change its month.
+            at_midnight = self._first_time(f"{self.time} % {DAY} <> 0") is None
+            self._is_local = not at_midnight or (has_clock and not self._are_months_apart())
         source.has_local_times = self._is_local
         if not source.options.timezone:
             return
@@ -204,45 +197,16 @@ class _LongTable:
                 f"CASE WHEN CASE WHEN {is_longer} THEN {has_offset} END THEN NULL ELSE {self.time} END"
             )
 
-    def _around_change(self, sensor: Hashable, change: zones.Change) -> Readings:
-        rows, times, values = self._near_changes
-        own = rows[sensor]
-        own = own[(times[own] >= change.start - zones.NEAR) & (times[own] <= change.stop + zones.NEAR)]
-        return times[own], values[own]
+    def _are_months_apart(self) -> bool:
+        key = f"[{', '.join(self.keys)}]::VARCHAR[]"
+        times = f"SELECT DISTINCT {key} AS key, {self.time} AS t FROM {self._rows()}"
+        steps = f"SELECT t - lag(t) OVER (PARTITION BY key ORDER BY t) AS step FROM ({times})"
+        return bool(self.source.query(f"SELECT min(step) >= {28 * DAY} FROM ({steps})")[0][0])
 
-    @cached_property
-    def _near_changes(self) -> tuple[dict[Hashable, Any], Times, Series]:
-        """The readings near any repeated hour in the file's order, and which are each sensor's.
-
-        This reads the file again, as numbering its lines for the sort would keep that to one thread.
-        """
-        zone = self.source.options.timezone
-        assert zone
-        hours = {
-            hour
-            for change in zones.changes(zone, EARLIEST, LATEST - DAY)
-            if change.goes_back
-            for hour in range(
-                (change.start - zones.NEAR) // zones.HOUR, (change.stop + zones.NEAR) // zones.HOUR + 1
-            )
-        }
-        # Bits and a list are constants, so the filter is no join, which could change the order.
-        days = {hour // 24 for hour in hours}
-        first, last = min(days), max(days)
-        bits = "".join("01"[day in days] for day in range(first, last + 1))
-        on_day = f"get_bit('{bits}'::BIT, ((t - {first * DAY}) // {DAY})::INTEGER) = 1"
-        in_hour = f"list_contains({sorted(hours)}, floor(t / {zones.HOUR})::BIGINT)"
-        in_years = f"t BETWEEN {first * DAY} AND {(last + 1) * DAY - 1}"
-        is_near = f"CASE WHEN CASE WHEN {in_years} THEN {on_day} END THEN {in_hour} END"
-        cells = ", ".join([f"hash({', '.join(self.keys) or 0})", "t", *self.values])
-        sql = f"SELECT {cells} FROM (SELECT *, {self.time} AS t FROM {self._rows()}) WHERE {is_near}"
-        with self.source.duck.cursor() as cursor:
-            groups, times, *channels = cursor.execute(sql).fetchnumpy().values()
-        values = self._unmarked(np.stack(channels, axis=1))
-        order = np.flatnonzero((np.abs(values) <= MAX_MAGNITUDE).all(axis=1))
-        order = order[np.argsort(groups[order], kind="stable")]
-        sensors, starts = np.unique(groups[order], return_index=True)
-        return dict(zip(sensors.tolist(), np.split(order, starts[1:]))), times, values
+    def _around_change(self, lines: ParsedLines, sensor: Key, change: zones.Change) -> Readings:
+        times, values = lines.between(change.start - zones.NEAR, change.stop + zones.NEAR)[sensor]
+        usable = (np.abs(self._unmarked(values)) <= MAX_MAGNITUDE).all(axis=1)
+        return times[usable], values[usable]
 
     def _unmarked(self, values: Series) -> Series:
         """With NaN for the numbers that --missing names."""
@@ -289,39 +253,9 @@ class _LongTable:
     def _rows(self, keep_rejects: bool = False) -> str:
         return f"{self.table.scan(self.skip, self.width, keep_rejects)} WHERE {self.is_filled}"
 
-    def _sorted(self) -> str:
-        keys = [f"k{at}" for at in range(len(self.keys))]
-        values = [f"v{at}" for at in range(len(self.values))]
-        cells = [f"{sql} AS {name}" for sql, name in zip(self.keys + self.values, keys + values)]
-        cells.append(f"coalesce({self.time}, {_NO_TIME}) AS t")
-        order = [*map(self._sort_key, keys, self._first_keys), "t"]
-        if self.source.options.repeats in ("first", "last") or not self.time_columns:
-            cells.append("row_number() OVER () AS n")
-            order.append("n")
-        rows = f"SELECT {', '.join(cells)} FROM {self._rows(keep_rejects=True)}"
-        if not self.time_columns:
-            groups = f"PARTITION BY {', '.join(keys)}" if keys else ""
-            place = f"(row_number() OVER ({groups} ORDER BY n) - 1) * {MICROSECONDS}"
-            rows = f"SELECT * REPLACE ({place} AS t) FROM ({rows})"
-        return (
-            f"SELECT hash({', '.join(keys) or 0}), {', '.join(['t', *keys, *values])} "
-            f"FROM ({rows} ORDER BY {', '.join(order)})"
-        )
-
-    def _sort_key(self, key: str, first_cells: set[str]) -> str:
-        """Numbers sort far sooner than text. So where sensors take turns in a large file, those in its first
-        lines are ranked, and any others follow them by their hashes.
-        """
-        if len(first_cells) < 2 or self.table.count() < _MANY_LINES:
-            return key
-        ranked = ", ".join(f"hash({quote_text(cell)})" for cell in sorted(first_cells))
-        spacing = 2**63 // (len(first_cells) + 1)  # The sort goes by the highest bytes first.
-        rank = f"list_position([{ranked}], hash({key}))::UBIGINT * {spacing}::UBIGINT"
-        return f"coalesce({rank}, hash({key}) | {1 << 63}::UBIGINT)"
-
     def _usable(self, times: Any, values: Any) -> Any:
         """A mask of the readings with a time and all their values, or None if that is all of them."""
-        if times.min() >= EARLIEST and times.max() <= LATEST and np.abs(values).max() <= MAX_MAGNITUDE:
+        if times.min() >= EARLIEST and times.max() <= LATEST and all_usable(values):
             return None
         bad = (times < EARLIEST) | (times > LATEST) | (np.abs(values) > MAX_MAGNITUDE).any(axis=1)
         missing = np.isnan(values).any(axis=1) & ~bad
