@@ -223,9 +223,7 @@ def main() -> None:
         command = commands.add_parser(experiment.__name__)
         command.set_defaults(run=experiment)
         if experiment is anomalies:
-            command.add_argument(
-                "--definition", default="normalize=zscore, band='5%'", help="of the collection"
-            )
+            command.add_argument("--definition", default="", help="of the collection")
         if experiment not in (gaussians, voa):
             command.add_argument("folder", type=Path)
             command.add_argument("names", nargs="*", help="the sets to use; all if none is named")

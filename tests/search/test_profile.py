@@ -1,5 +1,7 @@
 """dtw_discords and dtw_motifs, bit for bit against a loop over every pair of windows."""
 
+from contextlib import closing
+
 import numpy as np
 import pytest
 
@@ -60,6 +62,51 @@ def test_a_row_of_several_tiles_with_flat_stretches(path, rng):
         assert ask(con, "dtw_discords", size, 12) == naive.discords(places, distances, size, k=12)
         assert ask(con, "dtw_motifs", size, 5) == naive.motifs(places, distances, size, {1: series}, k=5)
     con.close()
+
+
+def noiseless(kind, points, period):
+    """Signals whose windows tie, exactly or but for rounding, with a glitch two thirds of the way along."""
+    time, rng = np.arange(points), np.random.default_rng(points)
+    series = {
+        "sine": np.sin(2 * np.pi * time / period),
+        "drifting sine": np.sin(time / period * 6.25),
+        "square": time // (period // 2) % 2 * 1.0,
+        "ramp": time * 0.01,
+        "flicker": 20 + 0.1 * (rng.random(points) < 1 / period),
+        "steps": np.round(rng.normal(scale=0.03, size=points).cumsum(), 1),
+    }[kind]
+    series[2 * points // 3 :][:3] += 1
+    return series
+
+
+@pytest.mark.parametrize("kind", ["sine", "drifting sine", "square", "ramp", "flicker", "steps"])
+@pytest.mark.parametrize(("mode", "band"), [("none", "full"), ("zscore", 2)])
+def test_ties_are_broken_exactly(con, kind, mode, band):
+    series, size = noiseless(kind, 500, 20), 16
+    rows = {1: series, 2: series[:90]} if kind == "steps" else {1: series}
+    con.execute(f"CREATE VIRTUAL TABLE t USING tsdb(normalize={mode}, band='{band}')")
+    con.insert("t", list(rows.values()))
+    pairs = naive.every_pair(rows, size, band, lambda window: as_compared(con, window, mode))
+    assert ask(con, "dtw_discords", size, 8) == naive.discords(*pairs, size, k=8)
+    assert ask(con, "dtw_discords", size, 5, normal_until=70) == naive.discords(*pairs, size, 70, k=5)
+    assert ask(con, "dtw_motifs", size, 3) == naive.motifs(*pairs, size, rows, k=3)
+
+
+@pytest.mark.parametrize(
+    ("kind", "function", "most"),
+    [
+        ("sine", "dtw_discords", 5),
+        ("square", "dtw_discords", 0.2),
+        ("ramp", "dtw_discords", 100),
+        ("drifting sine", "dtw_motifs", 10),
+    ],
+)
+def test_ties_cost_few_candidates_a_window(path, kind, function, most):
+    with closing(tsdb.connect(path, threads=1)) as con:
+        con.execute("CREATE VIRTUAL TABLE t USING tsdb()")
+        con.insert("t", [noiseless(kind, 20_000, 50)])
+        assert len(ask(con, function, 8 if kind == "ramp" else 64, 4)) == 4
+        assert last_search(con)["series_read"] < most * 20_000
 
 
 def check_long_windows(con, seed):
@@ -148,7 +195,7 @@ def test_with_no_length_each_row_is_a_discord_of_its_own(con, rng, mode):
     con.insert("t", [series, series[:40], series[:7]])
     found = con.execute(f"SELECT stop - start, {COLUMNS} FROM dtw_discords(NULL, 3)").fetchall()
     for rank, (size, *row) in enumerate(found, 1):
-        assert tuple(row) in ask(con, "dtw_discords", size, rank)
+        assert tuple(row) in ask(con, "dtw_discords", size, rank if rank < 3 else 10)
     (spike, spike_end), (slow, slow_end) = sorted((start, start + size) for size, _, start, *_ in found[:2])
     assert spike <= 1200 < spike_end and slow < 3450 and slow_end > 3300
     assert len(found) == 3 and ask(con, "dtw_discords", None, 1) == [found[0][1:]]
@@ -158,3 +205,23 @@ def test_with_no_length_each_row_is_a_discord_of_its_own(con, rng, mode):
         == []
     )
     assert len(ask(con, "dtw_discords", None, 1, among="[2]")) == 1
+
+
+@pytest.mark.parametrize("kind", ["sine", "square", "ramp"])
+def test_with_no_length_a_glitch_in_a_noiseless_signal_comes_first(con, kind):
+    con.execute("CREATE VIRTUAL TABLE t USING tsdb()")
+    con.insert("t", [noiseless(kind, 1500, 50), np.zeros(900)])
+    found = con.execute("SELECT start, stop FROM dtw_discords(NULL, 4) WHERE among = '[1]'").fetchall()
+    assert len(found) == 4 and found[0][0] < 1003 and found[0][1] > 1000
+    assert ask(con, "dtw_discords", None, 2, among="[2]") == [(2, 0, 0, 2, 16), (2, 16, 0, 2, 0)]
+
+
+def test_with_no_length_raw_values_do_not_hide_a_fault_of_shape(con, rng):
+    time = np.arange(6000)
+    series = np.sin(time / 8) + rng.normal(scale=0.01, size=6000)
+    series[4020:4070] = np.sin(4020 / 8 + 2 * np.pi * (np.arange(50) / 50) ** 2)  # One beat starts slowly.
+    series[1500:1700] *= 1 + 0.1 * np.hanning(200)  # Some are a little larger.
+    con.execute("CREATE VIRTUAL TABLE t USING tsdb()")
+    con.insert("t", [series])
+    [(size, *row)] = con.execute(f"SELECT stop - start, {COLUMNS} FROM dtw_discords")
+    assert 4020 - size < row[1] < 4070 and tuple(row) in ask(con, "dtw_discords", size, 10)

@@ -11,13 +11,15 @@ import numpy as np
 from tsdb.kernels.compiler.interrupts import Poller, spend
 from tsdb.kernels.compiler.jit import kernel, routine
 from tsdb.kernels.compiler.memory import address, offset, pointer, struct_at
-from tsdb.kernels.compiler.vectors import cost_minimum, load, minimum, store
+from tsdb.kernels.compiler.vectors import cost_minimum, load, maximum, minimum, store
 from tsdb.kernels.dtw.corridor import BandFields, fill_corridor, fill_envelope
 
 _LANES = 8
 _PAD = _LANES + 2  # A diagonal's last vector may overhang it, and an infinite cell guards each end.
 _BACK_IN_QUERY, _BACK_IN_SERIES, _BACK_IN_BOTH = 1, 2, 3  # The steps of a path, as bits.
 _DIAGONALS_BETWEEN_CHECKS = 256
+_FIRST_CELLS, _CELLS_PER_POINT = 12, 5  # What `_along_few_paths` may spend.
+_GAVE_UP = -1.0
 _poller_at = struct_at(Poller)
 
 
@@ -45,6 +47,10 @@ def exact_dtw(
     older = offset(scratch, 2 * pitch + 1)
     old, new, planes = offset(older, pitch), offset(older, 2 * pitch), offset(scratch, 5 * pitch)
     reversed_query = offset(planes, channels * pitch)
+    if limit < math.inf:
+        distance = _along_few_paths(query, size, series, length, channels, first, last, limit, reversed_query)
+        if distance != _GAVE_UP:
+            return float(distance)
     for channel in range(channels):
         for j in range(length):
             planes[channel * pitch + j] = series[j * channels + channel]
@@ -76,6 +82,32 @@ def exact_dtw(
                 return math.inf
         older, old, new = old, new, older
     return math.sqrt(old[length - 1])
+
+
+@routine(forceinline=True)
+def _along_few_paths(
+    query: Any, size: int, series: Any, length: int, channels: int, first: Any, last: Any, limit: float,
+    row: Any,
+) -> float:  # fmt: skip
+    """`exact_dtw` by the cells within the limit alone, if those are few, as they are for a near-copy."""
+    most = limit * limit * (1 + 2.0**-50) + 1e-300  # The root of any more is over the limit.
+    low, high, budget = 0, -1, _FIRST_CELLS  # The last row's cells within that are among low..high.
+    for j in range(length):
+        i, left = maximum(low, first[j]), math.inf
+        corner = row[i - 1] if low < i <= high + 1 else math.inf if j else 0.0
+        next_low, next_high, budget = size, -1, budget + _CELLS_PER_POINT
+        while i <= last[j] and (i <= high + 1 or left <= most):
+            above = row[i] if i <= high else math.inf
+            left = row[i] = minimum(minimum(corner, above), left) + _cell_cost(query, i, series, j, channels)
+            if left <= most:
+                next_low, next_high = minimum(next_low, i), i
+            corner, i, budget = above, i + 1, budget - 1
+            if not budget:
+                return _GAVE_UP
+        low, high = next_low, next_high
+        if high < 0:
+            return math.inf
+    return math.sqrt(row[high]) if high == size - 1 else math.inf
 
 
 @routine

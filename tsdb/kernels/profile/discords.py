@@ -22,8 +22,8 @@ from tsdb.kernels.compiler.memory import (
     struct_at,
 )
 from tsdb.kernels.compiler.vectors import at_most, lane_max, load, maximum, minimum, pick, splat, store
-from tsdb.kernels.dtw.probe import STEP
-from tsdb.kernels.dtw.refine import finish
+from tsdb.kernels.dtw.probe import STEP, set_query
+from tsdb.kernels.dtw.refine import exact_distance, finish
 from tsdb.kernels.dtw.upper import PairLanes, upper_bounds
 from tsdb.kernels.profile.strip import UNKNOWN, Strip, bits_from, fill_lanes, window_address
 from tsdb.kernels.windows.scan import Scanner, admit_windows, aim_at
@@ -42,6 +42,8 @@ _WORTHWHILE = 0.9  # The share of a bound that hints must bring it to, to put a 
 _LEAST_SCAN, _MOST_SCAN = 4096, 1 << 16
 _SCATTER = 2654435761  # Knuth's multiplier. Adjacent windows would fail alike if they scanned alike.
 _FIRST_RADIUS = 16
+_TIE = 1e-9  # Distances that differ by less than this share are taken for a sign of many more ties.
+_MOST_MISSES = 4
 
 
 @struct
@@ -51,12 +53,13 @@ class Profile(Struct):
     strip: Strip
     survey: Survey
     allowed: Shorts  # A bit for each window that may be a neighbour.
-    swept: Shorts  # The same for each sweep, less flat windows that follow an allowed twin.
+    swept: Shorts  # The same for each sweep, less copies that cannot be the nearest.
     words: int  # In each of those.
     flat: Shorts
     first: int  # All that are allowed are among the `span` windows from here.
     span: int
 
+    floor: float  # No bound is improved once it is down to this.
     bounds: Doubles
     neighbors: Ints
     scanned: Ints  # How far each window is through its sweeps of the span. At their end its bound is exact.
@@ -82,6 +85,7 @@ class Hunter(Struct):
     scanner: Scanner
     lanes: PairLanes
     moments: Doubles
+    latest: float  # The distance that it last found.
 
 
 _profile_at, _hunter_at = struct_at(Profile), struct_at(Hunter)
@@ -124,6 +128,9 @@ def _admit(hunter: Hunter, position: int, first: int, stop: int, words: Shorts) 
     """Admit those of the windows first..stop - 1 that have bits and do not overlap the one at `position`."""
     profile, size = hunter.profile, hunter.profile.strip.size
     first, stop = maximum(first, profile.first), minimum(stop, profile.first + profile.span)
+    best = hunter.scanner.refiner.best
+    if not best.threshold:  # Only an earlier window could take the place of a neighbour at no distance.
+        stop = minimum(stop, best.starts[0] if best.count else profile.neighbors[position])
     for low, high in (first, minimum(stop, position - size + 1)), (maximum(first, position + size), stop):
         if low < high:
             admit_windows(hunter.scanner, profile.survey, low, high, words)
@@ -256,13 +263,40 @@ def _pass_on(hunter: Hunter, position: int, first: int, stop: int) -> None:
     _spread(hunter, own - STEP, first - STEP, -1, shift, distance, level)
 
 
+@routine(apart=True)
+def _break_ties(hunter: Hunter, position: int, first: int, stop: int) -> None:
+    """`_pass_on` in float64, if this window's new distance is one that float32 cannot bound closely enough.
+
+    Otherwise every window that ties with it would keep a bound a little above it, and have to scan.
+    """
+    profile, refiner = hunter.profile, hunter.scanner.refiner
+    strip, distance, shift = profile.strip, profile.bounds[position], profile.neighbors[position] - position
+    is_tie = distance < refiner.probe.absolute_margin or abs(distance - hunter.latest) <= _TIE * distance
+    hunter.latest = distance
+    for way in -1, 1:
+        other, misses = position + way, 0
+        while is_tie and first <= other < stop and misses < _MOST_MISSES:
+            misses += 1
+            if (
+                profile.bounds[other] > distance
+                and bits_from(profile.allowed, strip.windows, other + shift) & 1
+            ):
+                limit = minimum(profile.bounds[other], 2 * distance)
+                set_query(refiner.probe, window_address(strip, other), strip.size)
+                found = exact_distance(refiner, window_address(strip, other + shift), strip.size, limit)
+                if found < profile.bounds[other] and found <= limit:
+                    profile.bounds[other], profile.neighbors[other], misses = found, other + shift, 0
+            other += way
+
+
 @routine(forceinline=True)
 def _measure_chosen(hunter: Hunter) -> None:
     profile = hunter.profile
     turn = atomic_add(profile, "taken", 1)
     while turn < profile.chosen_count:
-        while not _is_exact(profile, profile.chosen[turn]):
-            _improve(hunter, profile.chosen[turn])
+        position = profile.chosen[turn]
+        while profile.bounds[position] > profile.floor and not _is_exact(profile, position):
+            _improve(hunter, position)
         turn = atomic_add(profile, "taken", 1)
 
 
@@ -276,15 +310,17 @@ def _lower_peaks(hunter: Hunter) -> None:
         if tile >= 0:
             _post(profile, tile, worst)
         top, tile = _highest(profile.peaks, 0, profile.tiles), _highest(profile.open_peaks, 0, profile.tiles)
-        settled = profile.exact[top] or profile.open_peaks[tile] == OUT
+        settled = profile.exact[top] or profile.open_peaks[tile] <= profile.floor
         if not settled:
             profile.open_peaks[tile] = OUT
         atomic_swap(profile, "lock", 0)
         if settled:
             return
-        first = tile * profile.tile
-        if _improve(hunter, profile.worst[tile]):
-            _pass_on(hunter, profile.worst[tile], first, first + profile.tile)
+        first, position = tile * profile.tile, profile.worst[tile]
+        if _improve(hunter, position):
+            _pass_on(hunter, position, first, first + profile.tile)
+        if profile.floor < profile.bounds[position] < profile.peaks[tile]:
+            _break_ties(hunter, position, first, first + profile.tile)
         worst = _highest(profile.bounds, first, profile.tile)
 
 

@@ -20,6 +20,7 @@ from tsdb.kernels.compiler.memory import (
 from tsdb.kernels.compiler.vectors import maximum, minimum
 from tsdb.kernels.dtw.probe import STEP
 from tsdb.kernels.dtw.refine import finish
+from tsdb.kernels.profile.ends import Ends, are_within, has_few_alike
 from tsdb.kernels.profile.groups import GroupLanes, Groups, group_limit, pass_hulls, pass_means
 from tsdb.kernels.profile.strip import UNKNOWN, Strip, bits_from, window_address
 from tsdb.kernels.windows.scan import Scanner, admit_windows, aim_at
@@ -38,6 +39,7 @@ class Pairing(Struct):
     allowed: Shorts  # A bit for each window that may still be in a motif.
     behind: Shorts  # A bit for each that has to look for a partner.
     threshold: float
+    ends: Ends  # Empty unless the threshold is fine enough for them to rule out most pairs.
     distances: Doubles  # To each window's partner. If it has none, no neighbour is this near.
     partners: Ints
     taken: int  # Of the groups in hand.
@@ -81,10 +83,30 @@ def _find_near(matcher: Matcher, group: int) -> int:
 
 
 @routine(apart=True)
-def _find_partner(matcher: Matcher, position: int, count: int) -> None:
+def _scan_ends(matcher: Matcher, position: int) -> None:
+    """Admit the later windows that begin and end as this one does."""
+    pairing, scanner, ends = matcher.pairing, matcher.scanner, matcher.pairing.ends
+    rank, best, is_aimed = ends.ranks[position], scanner.refiner.best, False
+    for way in -1, 1:
+        at = rank + way
+        while 0 <= at < ends.count and are_within(ends.firsts, rank, at, best.threshold):
+            other = ends.positions[at]
+            if are_within(ends.lasts, rank, at, best.threshold) and other >= position + scanner.size:
+                if not is_aimed:
+                    aim_at(scanner, window_address(pairing.strip, position), pairing.survey)
+                    is_aimed = True
+                if best.threshold > 0 or not best.count or other < best.starts[0]:
+                    admit_windows(scanner, pairing.survey, other, other + 1, pairing.allowed)
+            at += way
+        spend(scanner.refiner.poller, 4 * abs(at - rank))
+    finish(scanner.refiner)
+
+
+@routine(apart=True)
+def _scan_near(matcher: Matcher, position: int, count: int) -> None:
+    """Admit the later windows of the first `count` near groups."""
     pairing, scanner, near = matcher.pairing, matcher.scanner, matcher.near
     strip, width, best = pairing.strip, pairing.groups.width, scanner.refiner.best
-    best.count, best.threshold = 0, pairing.threshold
     if count:
         aim_at(scanner, window_address(strip, position), pairing.survey)
     at = 0
@@ -101,19 +123,24 @@ def _find_partner(matcher: Matcher, position: int, count: int) -> None:
         at += run
         if at == count or best.threshold == 0:
             finish(scanner.refiner)
-    pairing.distances[position] = best.threshold
-    pairing.partners[position] = best.starts[0] if best.count else UNKNOWN
 
 
 @kernel
 def pair_up(matcher_address: int, lot: Any) -> None:
     """Take groups of a lot in turn, and find the partners of their windows that are behind."""
     matcher = _matcher_at(matcher_address)
-    pairing = matcher.pairing
+    pairing, best = matcher.pairing, matcher.scanner.refiner.best
     width, turn = pairing.groups.width, atomic_add(pairing, "taken", 1)
     while turn < len(lot):
-        count = _find_near(matcher, lot[turn])
+        near = UNKNOWN
         for position in range(lot[turn] * width, (lot[turn] + 1) * width):
             if bits_from(pairing.behind, pairing.strip.windows, position) & 1:
-                _find_partner(matcher, position, count)
+                best.count, best.threshold = 0, pairing.threshold
+                if pairing.ends.count and has_few_alike(pairing.ends, position, pairing.threshold):
+                    _scan_ends(matcher, position)
+                else:
+                    near = _find_near(matcher, lot[turn]) if near == UNKNOWN else near
+                    _scan_near(matcher, position, near)
+                pairing.distances[position] = best.threshold
+                pairing.partners[position] = best.starts[0] if best.count else UNKNOWN
         turn = atomic_add(pairing, "taken", 1)

@@ -114,7 +114,7 @@ def scan_block(
     refiner, sieve, plane = scanner.refiner, scanner.sieve, place * survey.channels
     first_item, trusted = plane * survey.pitch, offset(survey.trusted, place * survey.block // STEP)
     normalised = survey.mode != NONE
-    all_trusted = 0 if normalised else frame_block(sieve, survey, plane)
+    all_trusted = 0 if normalised else frame_block(sieve, survey, plane, threshold_of(refiner))
     starts, lanes = local(TILES_AT_ONCE, np.int64), local(TILES_AT_ONCE, np.int64)
     spend(refiner.poller, 4 * (high - low) * survey.channels)
     for begin in range(low // STEP * STEP, high, TILES_AT_ONCE * STEP):
@@ -127,11 +127,8 @@ def scan_block(
                 present &= ((1 << minimum(high - start, STEP)) - 1) & (-1 << maximum(low - start, 0))
             doubtful = ~(np.int64(trusted[start // STEP]) if normalised else all_trusted)
             wanted = present & (lanes[number] | doubtful)
-            starts[left], lanes[left] = (
-                start,
-                wanted,
-            )  # Counted only if wanted, which a branch could not foresee.
-            left += wanted != 0
+            starts[left], lanes[left] = start, wanted
+            left += wanted != 0  # A branch here could not be foreseen.
             pruned += bit_count(present)
 
         scanner.fine_tiles += left

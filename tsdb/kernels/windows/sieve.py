@@ -12,7 +12,7 @@ from tsdb.kernels.compiler.jit import routine
 from tsdb.kernels.compiler.memory import Ints, Singles, Struct, local, offset, struct
 from tsdb.kernels.compiler.vectors import Vector, at_most, load, maximum, minimum, multiply_add, rows, splat
 from tsdb.kernels.dtw.corners import least_way_out
-from tsdb.kernels.dtw.probe import ROUNDOFF, STEP, Probe, cutoff, most_terms
+from tsdb.kernels.dtw.probe import ROUNDOFF, STEP, Probe, cutoff, most_terms, with_margin
 from tsdb.kernels.normalize import NONE
 from tsdb.kernels.windows.survey import (
     COARSE_SEGMENTS,
@@ -115,16 +115,20 @@ def limit_of(sieve: Sieve, threshold: float) -> float:
 
 
 @routine(forceinline=True)
-def frame_block(sieve: Sieve, survey: Survey, plane: int) -> int:
-    """Set the gains and shifts of a block that is not normalised. Returns its trusted lanes: all or none."""
-    probe, trusted = sieve.probe, EVERY_LANE
+def frame_block(sieve: Sieve, survey: Survey, plane: int, threshold: float) -> int:
+    """Set the gains and shifts of a block that is not normalised. Returns its trusted lanes: all or none.
+
+    A block with no value within the threshold of the query's is trusted too, as no bound can wrong it.
+    """
+    probe, trusted, is_far = sieve.probe, EVERY_LANE, False
     for channel in range(survey.channels):
         reach = survey.reaches[plane + channel]
         apart = survey.origins[plane + channel] - probe.centre[channel]
         sieve.gains[channel], sieve.shifts[channel] = reach * sieve.scale, apart * sieve.scale
         if (reach + abs(apart)) * TRUST > probe.reach:
             trusted = 0
-    return trusted
+        is_far |= abs(apart) > (reach + probe.reach) * (1 + ROUNDOFF) + with_margin(probe, threshold)
+    return EVERY_LANE if is_far else trusted
 
 
 @routine(forceinline=True)

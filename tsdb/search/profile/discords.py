@@ -1,6 +1,7 @@
 """The windows whose nearest neighbours are furthest."""
 
 import functools
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -9,6 +10,7 @@ from numpy.typing import NDArray
 
 from tsdb.kernels.dtw.probe import STEP
 from tsdb.kernels.dtw.upper import new_pair_lanes
+from tsdb.kernels.profile.copies import find_copies
 from tsdb.kernels.profile.discords import OUT, SWEEPS, UNSCANNED, Hunter, Profile, hunt, post_tiles
 from tsdb.kernels.profile.strip import UNKNOWN, Strip, packed
 from tsdb.kernels.windows.survey import kept_survey
@@ -24,9 +26,13 @@ def discords(question: Question, size: int, k: int, report: Report) -> NDArray[A
 
 
 class Hunt:
-    """What is known of the distances from the windows of one size to their nearest neighbours."""
+    """What is known of the distances from the windows of one size to their nearest neighbours.
 
-    def __init__(self, question: Question, size: int, report: Report) -> None:
+    With a `resolution`, windows that differ by no more than that at each point, as float32 scales them, count
+    as copies: a distance of `floor` or less is not exact, and makes no discord.
+    """
+
+    def __init__(self, question: Question, size: int, report: Report, resolution: float = 0) -> None:
         self._size, self._report, strip = size, report, question.strip(size)
         scored = allowed = question.eligible(strip)
         if question.normal_stops is not None:
@@ -34,7 +40,8 @@ class Hunt:
             allowed = allowed & question.within(size, question.edges[:-1], question.normal_stops)
         question.log.add({"candidates": int(np.count_nonzero(scored))})
         self.scored = scored & allowed.any()
-        self._profile = profile = _new_profile(strip, self.scored, allowed)
+        self._profile = profile = _new_profile(strip, self.scored, allowed, question.runner.poll)
+        self.floor = profile.floor = resolution * math.sqrt(size) / strip.scale or OUT
         profile.survey = kept_survey(strip.values, size, strip.mode, question.runner.poll)
         self._crew = Crew(question, size, min(question.runner.threads, profile.tiles))
         self._hunters = [Hunter(profile=profile, scanner=scanner) for scanner in self._crew.scanners]
@@ -52,7 +59,7 @@ class Hunt:
             """Giving every window a bound counts for as much as settling one discord."""
             self._report((np.isfinite(peaks).mean() + len(found)) / (1 + k))
 
-        while len(found) < k and peaks[top := peaks.argmax()] != OUT:
+        while len(found) < k and peaks[top := peaks.argmax()] > profile.floor:
             if not profile.exact[top]:
                 self._run(poll)
                 continue
@@ -62,6 +69,11 @@ class Hunt:
             post_tiles(profile.address, passed.start // tile, min(passed.stop // tile + 1, profile.tiles))
             poll()
         return np.array(found, PAIR)
+
+    @property
+    def has_copies(self) -> bool:
+        """Whether the discords ran out at the floor, with windows left."""
+        return bool(OUT < self._profile.peaks.max() <= self.floor)
 
     def distances(self, positions: Ids) -> tuple[NDArray[np.float64], Ids]:
         """Some windows' distances and nearest neighbours: OUT and UNKNOWN for one that has none."""
@@ -78,8 +90,8 @@ class Hunt:
         self._crew.run([functools.partial(hunt, hunter.address) for hunter in self._hunters], poll)
 
 
-def _new_profile(strip: Strip, scored: Flags, allowed: Flags) -> Profile:
-    flat, distinct = flat_windows(strip), allowed.copy()
+def _new_profile(strip: Strip, scored: Flags, allowed: Flags, poll: Callable[..., None]) -> Profile:
+    flat, (copies, distinct) = flat_windows(strip), find_copies(strip, allowed, poll)
     distinct[1:] &= ~(flat[1:] & flat[:-1] & allowed[:-1])
     first, stop = int(allowed.argmax()), len(allowed) - int(allowed[::-1].argmax())
     tile = max(_LEAST_TILE, 4 * strip.size // STEP * STEP)
@@ -92,7 +104,9 @@ def _new_profile(strip: Strip, scored: Flags, allowed: Flags) -> Profile:
     )
     profile.bounds = np.full(tiles * tile, OUT)
     profile.bounds[: strip.windows][scored] = np.inf
-    profile.neighbors, profile.scanned = np.full(tiles * tile, UNKNOWN), np.full(tiles * tile, UNSCANNED)
+    profile.bounds[: strip.windows][scored & (copies != UNKNOWN)] = 0
+    profile.neighbors = np.pad(copies, (0, tiles * tile - strip.windows), constant_values=UNKNOWN)
+    profile.scanned = np.full(tiles * tile, UNSCANNED)
     profile.peaks, profile.open_peaks = np.full((2, tiles + STEP), OUT)
     profile.allocate(worst=tiles, exact=tiles)
     post_tiles(profile.address, 0, tiles)

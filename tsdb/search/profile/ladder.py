@@ -1,15 +1,22 @@
-"""Discords when no length is given: those of a ladder of lengths, ranked against each other.
+"""Discords when no length is given: those of a ladder of lengths vote on where something is wrong.
 
 Distances at different lengths do not compare, but how far a discord stands out among those of its own
-length does. And where something is truly wrong, many lengths agree.
+length does. And where something is truly wrong, many lengths agree. The voters compare windows in the same
+way in every collection, since a wide band or raw values alone hide many faults. The rows that are given are
+the collection's own discords at the places that win.
 """
 
 import dataclasses
+import functools
+import math
+from collections.abc import Iterable
+from itertools import chain
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from tsdb.bands import parse_band
 from tsdb.search.profile.discords import Hunt
 from tsdb.search.profile.windows import PAIR, Question, Report
 from tsdb.store.collection import Ids
@@ -17,10 +24,13 @@ from tsdb.store.collection import Ids
 SIZES = 16, 24, 32, 48, 64, 96, 128, 192, 256, 384
 # Normalising a short window magnifies its noise until a spike is lost in it. So these vote on raw values.
 _RAW_SIZES = 8, 16, 32, 64
+_VOTING_BAND = parse_band("5%")
+_LONGEST_ROW = 192  # Under a wide band, longer ones would take most of the time.
 _CANDIDATES = 10  # At each size.
 _YARDSTICK = 2  # The rank, from 0, of the score that the others at its size are measured against.
 _QUARTERS = np.arange(-2, 3)  # The windows that a score covers, by their offsets in quarters of the size.
-_TINY = 1e-150
+_RESOLUTION = 1e-4  # Of a deviation, or of the range of raw values. Voters take less for rounding.
+_VOTING_SHARE = 0.75  # Of the progress.
 
 
 def sizes(edges: Ids) -> list[int]:
@@ -31,63 +41,97 @@ def sizes(edges: Ids) -> list[int]:
 
 def discords_of_any_size(question: Question, k: int, report: Report) -> NDArray[Any]:
     """The first `k`, as PAIRs."""
-    rungs = [(question, size) for size in sizes(question.edges)]
-    own = len(rungs)
-    if question.settings.normalize != "none":
-        raw = question._replace(settings=dataclasses.replace(question.settings, normalize="none"))
-        rungs += [(raw, size) for size in _RAW_SIZES if size <= rungs[own - 1][1]]
-    found: list[NDArray[Any]] = []
-    margins, weights = [], np.array([size for _, size in rungs]) / sum(size for _, size in rungs)
+    count, fitting = max(k, _CANDIDATES), sizes(question.edges)
+    places = _places(question, fitting, count, lambda share: report(share * _VOTING_SHARE))
+    own = [size for size in fitting if size <= _LONGEST_ROW]
 
-    def report_rung(share: float) -> None:
-        report(weights[: len(found)].sum() + weights[len(found)] * share)
+    @functools.cache
+    def discords(size: int) -> NDArray[Any]:
+        part = _part(lambda share: report(_VOTING_SHARE + share * (1 - _VOTING_SHARE)), own, own.index(size))
+        return Hunt(question, size, part).discords(count)
 
-    for asked, size in rungs:
-        hunt = Hunt(asked, size, report_rung)
-        pairs = hunt.discords(max(k, _CANDIDATES))
-        margins.append(_margins(hunt, pairs["position"], size))
-        found.append(pairs)
-        del hunt  # Before the next takes as much memory again.
-
-    voters, votes = np.concatenate(found), np.concatenate(margins)
-    ranks = np.concatenate([np.arange(len(pairs)) for pairs in found[:own]])
-    pairs, merits = voters[: len(ranks)], votes[: len(ranks)].copy()
-    for at in np.flatnonzero(merits > 0):
-        merits[at] *= votes[(votes > 0) & _overlap(voters, pairs[at])].sum()
-    return _choose(pairs, ranks, merits, k)
+    rows: list[Any] = []
+    taken = np.zeros(question.edges[-1], bool)
+    elected = (_row_at(_points(place), map(discords, own), taken, len(rows)) for place in places)
+    for row in chain(elected, chain.from_iterable(map(discords, own))):
+        question.runner.poll()
+        if row is not None and not taken[_points(row)].any():
+            rows.append(row)
+            taken[_points(row)] = True
+            if len(rows) == k:
+                break
+    return np.array(rows, PAIR)
 
 
-def _margins(hunt: Hunt, positions: Ids, size: int) -> NDArray[np.float64]:
-    """The logarithm of each discord's score over the yardstick.
+def _places(question: Question, fitting: list[int], count: int, report: Report) -> list[Any]:
+    """The voters' discords that overlap no better one, best first."""
+    shape = "shared" if question.settings.normalize == "shared" else "zscore"
+    rungs = [(shape, size) for size in fitting] + [
+        ("none", size) for size in _RAW_SIZES if size <= fitting[-1]
+    ]
+    found = []
+    for number, (normalize, size) in enumerate(rungs):
+        settings = dataclasses.replace(question.settings, normalize=normalize)
+        part = _part(report, [size for _, size in rungs], number)
+        found.append(_vote(question._replace(settings=settings, band=_VOTING_BAND), size, count, part))
+    voters, margins = (np.concatenate(each) for each in zip(*found))
+    merits, votes = margins.copy(), margins.clip(0)
+    for at in np.flatnonzero(votes):
+        merits[at] *= votes[_overlap(voters, _points(voters[at]))].sum()
+    places, taken = [], np.zeros(question.edges[-1], bool)
+    for voter in voters[np.argsort(-merits, kind="stable")]:
+        if not taken[_points(voter)].any():
+            places.append(voter)
+            taken[_points(voter)] = True
+    return places
+
+
+def _vote(question: Question, size: int, count: int, report: Report) -> tuple[NDArray[Any], NDArray[Any]]:
+    """The discords of one size, and their margins: the logarithm of each one's score over the yardstick.
 
     A score is the mean distance around the discord, since a fault disturbs every window that holds it. It is
     divided by the root of the neighbours' own mean distance, which is high where the data are only noisy.
     """
-    if not len(positions):
-        return np.empty(0)
-    around = (positions[:, None] + _QUARTERS * size // 4).clip(0, len(hunt.scored) - 1)
-    around = np.where(hunt.scored[around], around, positions[:, None])
-    distances, neighbors = hunt.distances(around)
-    lonely = distances < 0  # In a short row. The discord stands in for such a window.
-    distances, neighbors = (
-        np.where(lonely, each[:, _QUARTERS == 0], each) for each in (distances, neighbors)
-    )
-    usual, _ = hunt.distances(neighbors)
-    usual = np.where(usual < 0, distances, usual.clip(distances / 100))  # A neighbour may have a copy.
-    scores = np.log(distances.mean(axis=1) + _TINY) - np.log(usual.mean(axis=1) + _TINY) / 2
-    return np.asarray(scores - np.sort(scores)[::-1][: _YARDSTICK + 1][-1])
+    hunt = Hunt(question, size, report, _RESOLUTION)
+    pairs = hunt.discords(count)
+    positions = pairs["position"][:, None]
+    around = (positions + _QUARTERS * size // 4).clip(0, len(hunt.scored) - 1)
+    distances, neighbors = hunt.distances(np.where(hunt.scored[around], around, positions))
+    # In a short row a window may have no neighbour, and one that has a copy may not have found the first.
+    is_vague = distances <= hunt.floor
+    distances = np.where(distances < 0, distances[:, _QUARTERS == 0], distances.clip(hunt.floor))
+    usual, _ = hunt.distances(np.where(is_vague, neighbors[:, _QUARTERS == 0], neighbors))
+    usual = np.where(usual < 0, distances, usual.clip(distances / 100).clip(hunt.floor))
+    scores = np.log(distances.mean(axis=1)) - np.log(usual.mean(axis=1)) / 2
+    ranked = np.sort(scores)[::-1]
+    if hunt.has_copies:  # They stand in for discords that are missing.
+        ranked = np.append(ranked, math.log(hunt.floor) / 2)
+    return pairs, scores - ranked[: _YARDSTICK + 1][-1:]
 
 
-def _overlap(pairs: NDArray[Any], one: Any) -> NDArray[np.bool_]:
-    starts = pairs["position"]
-    return np.asarray((starts < one["position"] + one["size"]) & (one["position"] < starts + pairs["size"]))
+def _row_at(place: slice, ladder: Iterable[NDArray[Any]], taken: NDArray[np.bool_], number: int) -> Any:
+    """The discord of lowest rank that meets a place and no point that is taken, if there is one.
+
+    Sizes are tried only until one has it among its first `number` + 1.
+    """
+    best, least = None, math.inf
+    for pairs in ladder:
+        for rank in np.flatnonzero(_overlap(pairs, place)).tolist():
+            if rank < least and not taken[_points(pairs[rank])].any():
+                best, least = pairs[rank], rank
+        if least <= number:
+            break
+    return best
 
 
-def _choose(pairs: NDArray[Any], ranks: Ids, merits: NDArray[np.float64], k: int) -> NDArray[Any]:
-    """By merit and without overlaps. The n-th is among the first n of its size, if any such is left."""
-    chosen: list[Any] = []
-    while len(chosen) < k and len(pairs):
-        chosen.append(pairs[np.lexsort((-merits, ranks.clip(len(chosen))))[0]])
-        left = ~_overlap(pairs, chosen[-1])
-        pairs, ranks, merits = pairs[left], ranks[left], merits[left]
-    return np.array(chosen, PAIR)
+def _points(pair: Any) -> slice:
+    return slice(pair["position"], pair["position"] + pair["size"])
+
+
+def _overlap(pairs: NDArray[Any], points: slice) -> NDArray[np.bool_]:
+    return np.asarray((pairs["position"] < points.stop) & (points.start < pairs["position"] + pairs["size"]))
+
+
+def _part(report: Report, weights: list[int], number: int) -> Report:
+    """Reports on one of several steps."""
+    return lambda share: report((sum(weights[:number]) + weights[number] * share) / sum(weights))

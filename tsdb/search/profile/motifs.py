@@ -12,14 +12,17 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tsdb.kernels.dtw.pairs import greatest_radius
+from tsdb.kernels.normalize import normalized
+from tsdb.kernels.profile.ends import Ends, new_ends
 from tsdb.kernels.profile.groups import new_group_lanes, new_groups
 from tsdb.kernels.profile.motifs import Matcher, Pairing, pair_up
-from tsdb.kernels.profile.strip import UNKNOWN, packed
+from tsdb.kernels.profile.strip import UNKNOWN, Strip, packed
 from tsdb.kernels.windows.survey import kept_survey
 from tsdb.search.profile.windows import PAIR, Crew, Flags, Question, Report, flat_windows, overlapping
 from tsdb.store.collection import Ids
 
 _FIRST_LOT = 4  # In groups. Lots double, so that the guess is good before most windows look.
+_FINE = 0.02  # A threshold is, under this share of the closest pair's deviation.
 
 
 def motifs(question: Question, size: int, k: int, report: Report) -> NDArray[Any]:
@@ -32,7 +35,10 @@ def motifs(question: Question, size: int, k: int, report: Report) -> NDArray[Any
     runner, radius = question.runner, greatest_radius(question.band, size)
     groups = new_groups(strip, packed(allowed), radius, runner.poll)
     pairing = Pairing(
-        strip=strip, groups=groups, survey=kept_survey(strip.values, size, strip.mode, runner.poll)
+        strip=strip,
+        groups=groups,
+        ends=Ends(),
+        survey=kept_survey(strip.values, size, strip.mode, runner.poll),
     )
     distances = pairing.distances = np.full(strip.windows, -1.0)
     partners = pairing.partners = np.full(strip.windows, UNKNOWN)
@@ -65,6 +71,8 @@ def motifs(question: Question, size: int, k: int, report: Report) -> NDArray[Any
             lot = np.sort(shuffled[waiting[shuffled]][: max(looked, _FIRST_LOT)])
             pairing.point(allowed=packed(allowed), behind=packed(behind))
             pairing.threshold = _guess(pairing, paired, k - len(found))
+            if len(paired) and pairing.threshold < _FINE * _deviation(strip, paired[0]):
+                pairing.ends = pairing.ends if pairing.ends.count else new_ends(strip, allowed, runner.poll)
             crew.run([functools.partial(pair_up, matcher.address, lot) for matcher in matchers], poll)
             looked, pairing.taken = looked + len(lot), 0
         elif len(paired):
@@ -86,6 +94,11 @@ def _guess(pairing: Pairing, paired: Ids, wanted: int) -> float:
             if not (wanted := wanted - 1):
                 return float(pairing.distances[position])
     return math.inf
+
+
+def _deviation(strip: Strip, position: int) -> float:
+    """That of a window's first channel, as it is compared."""
+    return float(normalized(strip.values[position : position + strip.size], strip.mode)[:, 0].std())
 
 
 def _retire(pairing: Pairing, paired: Ids, allowed: Flags) -> None:
