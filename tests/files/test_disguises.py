@@ -176,3 +176,11 @@ def test_a_number_that_may_mark_a_missing_reading_is_named(run):
     assert "--missing" not in run.load(
         text.replace("03-0", "05-0").replace(",7", ",-800"), "--time t --value v"
     )
+
+
+@pytest.mark.parametrize(("channel", "values"), [(1, [5, 6]), (2, [7, 8])])
+def test_a_channel_that_is_called_by_a_number(run, channel, values):
+    text = "x-axis,1,2\nsecond,Volt,Volt\n1e-9,5,7\n2e-9,6,8\n"
+    assert "--first-line 3" in run.refuses(text, f"--value {channel}")
+    run.load(text, f"--value {channel} --first-line 3")
+    assert series(run) == [values]

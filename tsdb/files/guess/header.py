@@ -48,9 +48,15 @@ def _by_names(table: Table) -> tuple[FileRow | None, Sequence[FileRow]]:
     header = max(widest, key=lambda row: sum(bool(matches(row.cells, name)) for name in wanted))
     if not wanted and not table.has_header:
         cells = [header.cells[int(n) - 1] for n in options.value if 0 < int(n) <= len(header.cells)]
-        if not any(map(is_text, cells)):
+        if not any(map(is_text, cells)) and not _numbers_channels(header, head[-1], options.value):
             return None, head[head.index(header) :]
     return header, head[head.index(header) + 1 :]
+
+
+def _numbers_channels(row: FileRow, data: FileRow, asked: Sequence[str]) -> bool:
+    """Whether a row is a header such as an oscilloscope's `x-axis,1,2`, whose numbers are the names asked."""
+    has_word = any(is_text(cell) and is_number(under) for cell, under in zip(row.cells, data.cells))
+    return has_word and any(name in row.cells for name in asked)
 
 
 def _by_values(table: Table) -> tuple[FileRow | None, Sequence[FileRow]]:
