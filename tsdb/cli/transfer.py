@@ -7,8 +7,8 @@ from argparse import Namespace
 from pathlib import Path
 
 from tsdb.cli.database import opened, value_of
-from tsdb.cli.output import shown
 from tsdb.cli.terminal import for_csv
+from tsdb.dbapi.display import shown
 from tsdb.errors import ProgrammingError
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # From malloc.h.

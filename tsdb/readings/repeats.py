@@ -11,8 +11,6 @@ from tsdb.readings.sensor import Sensor, Stretch
 from tsdb.series import Series
 from tsdb.times import format_time
 
-REPEATS = "error", "mean", "first", "last"
-
 
 class Repeat(DataError):
     """One time has two different readings."""
