@@ -5,7 +5,6 @@ import struct
 import weakref
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
-from typing import NamedTuple
 
 import numpy as np
 
@@ -17,6 +16,7 @@ from tsdb.search.options import SearchOptions
 from tsdb.search.page_table import PageTable
 from tsdb.search.workspace import Workspace
 from tsdb.store.collection import Collection, Ids
+from tsdb.store.parts.listing import Stamp
 from tsdb.store.schema import RECORDING
 from tsdb.store.writing import runs
 from tsdb.store.writing.packer import Draft, by_class, draft_pages
@@ -44,26 +44,18 @@ class IndexCache:
         interrupted one cannot leave it half used.
         """
         index, stamp = self._idle.pop(collection, None), collection.stamp()
-        return index if index and index.stamp == stamp else _updated(index, collection, Stamp(*stamp))
+        return index if index and index.stamp == stamp else _updated(index, collection, stamp)
 
     def give_back(self, collection: Collection, index: "Index") -> None:
         index.drop_large_workspace()
         self._idle[collection] = index
 
 
-class Stamp(NamedTuple):
-    """The parts of `Collection.stamp`."""
-
-    pages: int
-    deletions: int
-    buffer: int | None
-
-
 def _updated(index: "Index | None", collection: Collection, stamp: Stamp) -> "Index":
     drafts = _draft_buffer(collection)
     if not index or index.stamp.pages != stamp.pages or not index.has_room(drafts):
         index = Index(collection, stamp, drafts)
-    elif index.stamp.deletions != stamp.deletions:
+    elif index.stamp.rows != stamp.rows:
         index.reload_deletions()
     index.take_buffer(drafts)
     index.stamp = stamp
@@ -213,9 +205,8 @@ class Index:
         node = self._db.execute(sql, (number,)).get or b""
         depth, count = _NODE_HEADER.unpack_from(node.ljust(_NODE_HEADER.size, b"\0"))
         first = self._cell_count
-        if not 0 < count * _CELL.itemsize <= len(node) - _NODE_HEADER.size or first + count > len(
-            self._child_count
-        ):
+        is_whole = 0 < count * _CELL.itemsize <= len(node) - _NODE_HEADER.size
+        if not is_whole or first + count > len(self._child_count):
             raise self.collection.damaged(f"node {number} of its R-tree is malformed")
         cells, added = np.frombuffer(node, _CELL, count, _NODE_HEADER.size), slice(first, first + count)
         height = depth if cell == ROOT else self._heights[cell]
@@ -238,10 +229,8 @@ class Index:
 
     def read_whole_tree(self) -> None:
         """For threads other than the caller's, which cannot ask SQLite for a node."""
-        while self.stored_count and len(
-            unread := np.flatnonzero(self._child_count[: self._cell_count] == UNREAD)
-        ):
-            for cell in unread.tolist():
+        while self.stored_count and (unread := self._child_count[: self._cell_count] == UNREAD).any():
+            for cell in np.flatnonzero(unread).tolist():
                 self.read_node(cell)
 
     # Choosing candidates

@@ -1,4 +1,4 @@
-"""The sidecar as a `ValueStore`: the commit protocol of docs/storage.md, which keeps two files as one."""
+"""The sidecar as a `ValueStore`: the commit protocol of docs/format.md, which keeps two files as one."""
 
 import os
 import secrets
@@ -70,11 +70,10 @@ class SidecarValues(ValueStore):
     def _claim(self) -> _Claim:
         sql = "SELECT format, uuid, first_key, next_key FROM main.tsdb_store"
         rows: list[Any] = self._db.execute(sql).fetchall()
-        if [tuple(map(type, row)) for row in rows] != [(int, bytes, int, int)] or not 0 < rows[0][2] <= rows[
-            0
-        ][3]:
+        is_well_typed = [tuple(map(type, row)) for row in rows] == [(int, bytes, int, int)]
+        if not is_well_typed or not 0 < (claim := _Claim(*rows[0])).first_key <= claim.next_key:
             raise DatabaseError(f"{self._db.filename} is damaged: its table tsdb_store is malformed")
-        return _Claim(*rows[0])
+        return claim
 
     def create(self) -> None:
         """Start a sidecar, or join the one that is there. What was committed to it is left alone."""
