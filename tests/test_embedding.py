@@ -49,6 +49,18 @@ print(*(name for name, module in sys.modules.items() if name not in before and h
     assert not loaded & {"argparse", "tsdb.cli", "tsdb.files"}
 
 
+def test_threads_may_be_the_first_to_need_numba_at_once():
+    script = """
+import importlib, pkgutil, sys, threading
+from tsdb.kernels import compiler
+
+sys.setswitchinterval(1e-4)
+for number, module in enumerate(pkgutil.iter_modules(compiler.__path__, f"{compiler.__name__}.")):
+    threading.Timer(number / 200, importlib.import_module, [module.name]).start()
+"""
+    assert run(script) == ""
+
+
 def test_a_search_is_silent_compiles_nothing_after_warm_up_and_leaves_no_trace(stored):
     script = """
 import logging, os, signal, sys, threading, warnings

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from llvmlite import binding, ir
-from numba.core import types
+from numba import types
 from numba.extending import intrinsic
 
 _PREFIX = "tsdb.slot."

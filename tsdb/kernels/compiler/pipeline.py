@@ -9,7 +9,8 @@ from collections.abc import Callable
 from typing import Any, ClassVar
 
 from llvmlite import binding
-from numba.core import cgutils, compiler, lowering, typed_passes, types, untyped_passes
+from numba import types
+from numba.core import cgutils, compiler, lowering, typed_passes, untyped_passes
 from numba.core.codegen import JITCodeLibrary
 from numba.core.compiler_machinery import PassManager, register_pass
 

@@ -3,7 +3,7 @@
 import platform
 from collections.abc import Iterator
 
-from numba.core import config
+from numba import config
 from numba.core.codegen import get_host_cpu_features
 
 _V3 = "sse2 sse3 ssse3 sse4.1 sse4.2 cx16 sahf popcnt avx avx2 bmi bmi2 f16c fma lzcnt movbe xsave"
