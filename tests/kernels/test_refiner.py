@@ -5,10 +5,10 @@ import math
 import numpy as np
 import pytest
 
+from tests.kernels.batch_refiner import BatchRefiner
 from tests.naive import dtw as naive
 from tests.naive.refiner import improved_in_pairs, improved_with_corners, lane_dtw
 from tsdb.bands import parse_band
-from tsdb.kernels.dtw.batch import BatchRefiner
 from tsdb.kernels.normalize import NONE, SHARED, ZSCORE, normalized
 
 MODES = {"none": NONE, "zscore": ZSCORE, "shared": SHARED}
@@ -100,12 +100,3 @@ def test_a_batch_gives_the_bits_of_a_plain_loop(case, k, within):
     rows, found = case.searcher.nearest(case.raw_query, case.batch, k, distances[order[-1]])
     assert rows.tolist() == order[:k].tolist()
     assert found.tolist() == distances[order[:k]].tolist()
-
-
-@pytest.mark.parametrize(
-    ("query", "batch"), [((9, 2), (8, 2)), ((8, 2), (9, 2)), ((8, 2), (8, 1)), ((0, 2), (8, 2))]
-)
-def test_what_does_not_fit_is_refused(query, batch):
-    searcher = BatchRefiner(8, 8, 2, parse_band(1), NONE, lambda _: None)
-    with pytest.raises(ValueError, match="do not fit"):
-        searcher.nearest(np.zeros(query), np.zeros((1, *batch)), 1)

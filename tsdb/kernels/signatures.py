@@ -29,7 +29,6 @@ FFT_PLANS = [(INT, INT, INT, D1, D1, (0,) * lanes) for lanes in (1, DOUBLE_LANES
 SIGNATURES: dict[str, list[tuple[Any, ...]]] = {
     "normalize._normalize_rows": [(D2, INT, D1)],
     "slots.choose_slots": [(D1, D1, REAL, INT, D3, _array(np.int8, 2), I1)],
-    "dtw.batch._refine": [(INT, INT, INT, INT, INT, INT, D1)],
     "dtw.collector.offer_row": [(INT, REAL, INT, INT)],
     "dtw.exact.corridor_of": [(BAND, INT, I1, I1)],
     "dtw.exact.dtw_distance": [(SERIES, SERIES, INT, INT, INT, REAL, D1, INT)],

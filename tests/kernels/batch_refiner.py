@@ -22,7 +22,6 @@ class BatchRefiner:
     """One thread's working memory for queries of up to `size` points and series of up to `longest`."""
 
     def __init__(self, size: int, longest: int, channels: int, band: Band, mode: int, poll: Callback) -> None:
-        self._size, self._longest, self._band = size, longest, band
         self._moments = np.empty(2 * channels)
         self.refiner = new_refiner(size, longest, channels)
         self.refiner.probe.point(mode=mode, **band._asdict())
@@ -31,15 +30,8 @@ class BatchRefiner:
     def nearest(
         self, query: NDArray[Any], batch: NDArray[Any], k: int, max_distance: float = math.inf
     ) -> tuple[NDArray[np.int64], NDArray[np.float64]]:
-        """The best `k` rows of a (rows, length, channels) batch and their distances, nearest first.
-
-        After an interrupt, candidates may still be waiting, so make a new `BatchRefiner`.
-        """
-        refiner, (size, channels), (count, length, _) = self.refiner, query.shape, batch.shape
-        fits = 0 < size <= self._size and 0 < length <= self._longest
-        if not (fits and channels == batch.shape[2] == refiner.probe.channels):
-            raise ValueError(f"a query of {query.shape} and a batch of {batch.shape} do not fit this refiner")
-        self._band.check_lengths(size, length)
+        """The best `k` rows of a (rows, length, channels) batch and their distances, nearest first."""
+        refiner, size, (count, length, _) = self.refiner, len(query), batch.shape
         query = contiguous(query)
         batch = contiguous(batch, np.float32 if batch.dtype == np.float32 else np.float64)
         best = refiner.best = new_collector(min(k, count), max_distance)
