@@ -71,3 +71,24 @@ def families(rng, count, length=48, channels=1, noise=0.05):
     shapes = [np.exp(-60 * time**2), np.sin(14 * time), np.sign(np.sin(5 * time))]
     series = np.choose(labels[:, None, None], shapes) + noise * rng.normal(size=time.shape)
     return series * rng.uniform(0.5, 20, (count, 1, 1)) + rng.normal(size=(count, 1, 1)), labels
+
+
+def segment_means(series, width):
+    count = len(series) // width
+    return series[: count * width].reshape(count, width, -1).mean(axis=1)
+
+
+def sbd_bounds(query, means, width, error=0):
+    """The least SBD of rows of any level and scale that have these segment means, each to within an error."""
+    query, theirs = znorm(query) / np.linalg.norm(znorm(query)), means - means.mean(1, keepdims=True)
+    norms, best = np.linalg.norm(theirs, axis=1), 0
+    for lag in range(1 - len(query), len(query)):
+        moved = np.roll(query, lag, axis=0)
+        moved[slice(0, lag) if lag >= 0 else slice(lag, None)] = 0
+        ours = segment_means(moved, width)
+        ours -= ours.mean(0)
+        cosines = (ours * theirs).sum(1) / (np.linalg.norm(ours, axis=0) * norms + 1e-300)
+        sines = np.sqrt(1 - cosines.clip(0, 1) ** 2) - error * np.sqrt(len(ours)) / norms
+        lost = width * (ours**2).sum(0) * sines.clip(0) ** 2
+        best = np.maximum(best, ((moved - moved.mean(0)) ** 2).sum() - lost.sum(1))
+    return 1 - np.sqrt(best)

@@ -70,6 +70,18 @@ def test_windows_of_noise_are_bounded_by_those_cut_beside_them(con, rng):
     assert last_search(con)["candidates"] / len(rows) < len(rows) / 5
 
 
+def test_shuffled_windows_of_noise_are_bounded_by_what_searches_find(con, rng):
+    rows = rng.permutation(np.lib.stride_tricks.sliding_window_view(rng.normal(size=3063), 64))
+    con.execute("CREATE VIRTUAL TABLE t USING tsdb(band=4)")
+    con.insert("t", rows)
+    scores = con.knn("t", rows, 3)[1][:, -1]
+    expected = sorted(enumerate(scores, 1), key=lambda pair: -pair[1])
+    assert outliers(con, 5, neighbors=2) == expected[:5]
+    among, normal = tsdb.ids(range(1, 2500)), tsdb.ids(range(1, 3001))
+    found = outliers(con, 5, neighbors=2, among=among, normal=normal)
+    assert found == [(row, score) for row, score in expected if row < 2500][:5]
+
+
 def test_refusals(con):
     con.execute("CREATE VIRTUAL TABLE t USING tsdb(dtype=float32)")
     assert outliers(con, 1) == []

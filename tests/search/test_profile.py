@@ -225,3 +225,14 @@ def test_with_no_length_raw_values_do_not_hide_a_fault_of_shape(con, rng):
     con.insert("t", [series])
     [(size, *row)] = con.execute(f"SELECT stop - start, {COLUMNS} FROM dtw_discords")
     assert 4020 - size < row[1] < 4070 and tuple(row) in ask(con, "dtw_discords", size, 10)
+
+
+def test_with_no_length_several_faults_do_not_hide_each_other(con, rng):
+    series, faults = np.sin(np.arange(4000) / 8) + rng.normal(scale=0.05, size=4000), range(1500, 4000, 500)
+    for start in faults:
+        series[start : start + 30] += 2 * np.hanning(30)
+    con.execute("CREATE VIRTUAL TABLE t USING tsdb()")
+    con.insert("t", [series])
+    sql = "SELECT start, stop FROM dtw_discords(NULL, 5) WHERE normal_until = 1000 ORDER BY start"
+    for (start, stop), fault in zip(con.execute(sql), faults, strict=True):
+        assert start < fault + 30 and stop > fault

@@ -1,6 +1,7 @@
 """Discords and motifs against the Euclidean ones of pyscamp and DAMP, and outliers against searches."""
 
 import functools
+import itertools
 from collections.abc import Iterator
 from typing import Any
 
@@ -20,6 +21,18 @@ def _series(bench: Bench, source: str, points: int) -> NDArray[np.float64]:
         return np.array(datasets.walks(1, points)[0])
     assert bench.data
     return datasets.recording(bench.data, source)[:points]
+
+
+def _noiseless(kind: str, points: int) -> NDArray[np.float64]:
+    """Signals whose windows tie, exactly or but for rounding. Each has one glitch."""
+    time = np.arange(points)
+    series: NDArray[np.float64] = {
+        "sine": np.sin(2 * np.pi * time / 100),
+        "square wave": time // 40 % 2 * 1.0,
+        "idle sensor": 20 + 0.1 * (np.random.default_rng(0).random(points) < 0.01),
+    }[kind]
+    series[2 * points // 3 :][:5] += 1
+    return series
 
 
 def _ours(series: NDArray[Any], function: str, band: int | str = "5%", repeats: int = 2) -> Measure:
@@ -94,5 +107,9 @@ def cases(bench: Bench) -> Iterator[Result]:
             yield _outliers(bench, source, bench.scaled(2**20), name)
         if public and bench.wants(name := f"outliers of rows in order: {source}", data=True):
             yield _outliers(bench, source, bench.scaled(2**20), name, shuffled=False)
+    for kind, function in itertools.product(("sine", "square wave", "idle sensor"), ("discords", "motifs")):
+        if bench.wants(name := f"{function} among ties: {kind}", "pyscamp"):
+            ours = _ours(_noiseless(kind, points := bench.scaled(2**17)), f"dtw_{function}", repeats=1)
+            yield Result(name, ours, "pyscamp", _pyscamp(points))
     if bench.wants(name := "discords in a day of ECG", data=True):
         yield _day(bench, bench.scaled(2 * 10**7), name)

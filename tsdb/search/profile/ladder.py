@@ -9,9 +9,9 @@ the collection's own discords at the places that win.
 import dataclasses
 import functools
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from itertools import chain
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -41,8 +41,8 @@ def sizes(edges: Ids) -> list[int]:
 
 def discords_of_any_size(question: Question, k: int, report: Report) -> NDArray[Any]:
     """The first `k`, as PAIRs."""
-    count, fitting = max(k, _CANDIDATES), sizes(question.edges)
-    places = _places(question, fitting, count, lambda share: report(share * _VOTING_SHARE))
+    count, fitting = max(k + _YARDSTICK, _CANDIDATES), sizes(question.edges)
+    places = _places(_ballots(question, fitting, count, lambda share: report(share * _VOTING_SHARE)))
     own = [size for size in fitting if size <= _LONGEST_ROW]
 
     @functools.cache
@@ -50,10 +50,13 @@ def discords_of_any_size(question: Question, k: int, report: Report) -> NDArray[
         part = _part(lambda share: report(_VOTING_SHARE + share * (1 - _VOTING_SHARE)), own, own.index(size))
         return Hunt(question, size, part).discords(count)
 
+    def elect(place: Any) -> Any:
+        likest = sorted(own, key=lambda size: abs(size - place["size"]))
+        return _row_at(_points(place), map(discords, likest), taken, len(rows))
+
     rows: list[Any] = []
     taken = np.zeros(question.edges[-1], bool)
-    elected = (_row_at(_points(place), map(discords, own), taken, len(rows)) for place in places)
-    for row in chain(elected, chain.from_iterable(map(discords, own))):
+    for row in chain(map(elect, places), chain.from_iterable(map(discords, own))):
         question.runner.poll()
         if row is not None and not taken[_points(row)].any():
             rows.append(row)
@@ -63,31 +66,45 @@ def discords_of_any_size(question: Question, k: int, report: Report) -> NDArray[
     return np.array(rows, PAIR)
 
 
-def _places(question: Question, fitting: list[int], count: int, report: Report) -> list[Any]:
-    """The voters' discords that overlap no better one, best first."""
+class _Ballot(NamedTuple):
+    """The discords of one size, by falling score."""
+
+    pairs: NDArray[Any]
+    scores: NDArray[np.float64]  # Logarithms. One more, for copies, may follow the discords'.
+
+    def margins(self) -> NDArray[np.float64]:
+        return np.asarray(self.scores[: len(self.pairs)] - self.scores[: _YARDSTICK + 1][-1:])
+
+    def without(self, points: slice) -> "_Ballot":
+        gone = np.flatnonzero(_overlap(self.pairs, points))
+        return _Ballot(np.delete(self.pairs, gone), np.delete(self.scores, gone))
+
+
+def _ballots(question: Question, fitting: list[int], count: int, report: Report) -> list[_Ballot]:
     shape = "shared" if question.settings.normalize == "shared" else "zscore"
-    rungs = [(shape, size) for size in fitting] + [
-        ("none", size) for size in _RAW_SIZES if size <= fitting[-1]
-    ]
-    found = []
+    rungs = [(shape, size) for size in fitting]
+    rungs += [("none", size) for size in _RAW_SIZES if size <= fitting[-1]]
+    ballots = []
     for number, (normalize, size) in enumerate(rungs):
         settings = dataclasses.replace(question.settings, normalize=normalize)
         part = _part(report, [size for _, size in rungs], number)
-        found.append(_vote(question._replace(settings=settings, band=_VOTING_BAND), size, count, part))
-    voters, margins = (np.concatenate(each) for each in zip(*found))
-    merits, votes = margins.copy(), margins.clip(0)
-    for at in np.flatnonzero(votes):
-        merits[at] *= votes[_overlap(voters, _points(voters[at]))].sum()
-    places, taken = [], np.zeros(question.edges[-1], bool)
-    for voter in voters[np.argsort(-merits, kind="stable")]:
-        if not taken[_points(voter)].any():
-            places.append(voter)
-            taken[_points(voter)] = True
-    return places
+        ballots.append(_ballot(question._replace(settings=settings, band=_VOTING_BAND), size, count, part))
+    return ballots
 
 
-def _vote(question: Question, size: int, count: int, report: Report) -> tuple[NDArray[Any], NDArray[Any]]:
-    """The discords of one size, and their margins: the logarithm of each one's score over the yardstick.
+def _places(ballots: list[_Ballot]) -> Iterator[Any]:
+    """The winners, as PAIRs. Each is struck out before the next count, lest faults hide each other."""
+    while len(voters := np.concatenate([ballot.pairs for ballot in ballots])):
+        votes = np.concatenate([ballot.margins() for ballot in ballots]).clip(0)
+        merits = np.zeros(len(votes))
+        for at in np.flatnonzero(votes):
+            merits[at] = votes[at] * votes[_overlap(voters, _points(voters[at]))].sum()
+        yield (winner := voters[merits.argmax()])
+        ballots = [ballot.without(_points(winner)) for ballot in ballots]
+
+
+def _ballot(question: Question, size: int, count: int, report: Report) -> _Ballot:
+    """Score the first `count` discords of a size.
 
     A score is the mean distance around the discord, since a fault disturbs every window that holds it. It is
     divided by the root of the neighbours' own mean distance, which is high where the data are only noisy.
@@ -103,10 +120,8 @@ def _vote(question: Question, size: int, count: int, report: Report) -> tuple[ND
     usual, _ = hunt.distances(np.where(is_vague, neighbors[:, _QUARTERS == 0], neighbors))
     usual = np.where(usual < 0, distances, usual.clip(distances / 100).clip(hunt.floor))
     scores = np.log(distances.mean(axis=1)) - np.log(usual.mean(axis=1)) / 2
-    ranked = np.sort(scores)[::-1]
-    if hunt.has_copies:  # They stand in for discords that are missing.
-        ranked = np.append(ranked, math.log(hunt.floor) / 2)
-    return pairs, scores - ranked[: _YARDSTICK + 1][-1:]
+    order = np.argsort(-scores, kind="stable")
+    return _Ballot(pairs[order], np.append(scores[order], [math.log(hunt.floor) / 2] * hunt.has_copies))
 
 
 def _row_at(place: slice, ladder: Iterable[NDArray[Any]], taken: NDArray[np.bool_], number: int) -> Any:
