@@ -85,12 +85,18 @@ def exact_dtw(
 
 
 @routine(forceinline=True)
+def most_cost(limit: float) -> float:
+    """The root of any greater sum of squares is over the limit, however either is rounded."""
+    return limit * limit * (1 + 2.0**-50) + 1e-300
+
+
+@routine(forceinline=True)
 def _along_few_paths(
     query: Any, size: int, series: Any, length: int, channels: int, first: Any, last: Any, limit: float,
     row: Any,
 ) -> float:  # fmt: skip
     """`exact_dtw` by the cells within the limit alone, if those are few, as they are for a near-copy."""
-    most = limit * limit * (1 + 2.0**-50) + 1e-300  # The root of any more is over the limit.
+    most = most_cost(limit)
     low, high, budget = 0, -1, _FIRST_CELLS  # The last row's cells within that are among low..high.
     for j in range(length):
         i, left = maximum(low, first[j]), math.inf

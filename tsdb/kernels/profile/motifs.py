@@ -20,8 +20,8 @@ from tsdb.kernels.compiler.memory import (
 from tsdb.kernels.compiler.vectors import maximum, minimum
 from tsdb.kernels.dtw.probe import STEP
 from tsdb.kernels.dtw.refine import finish
-from tsdb.kernels.profile.ends import Ends, are_within, has_few_alike
 from tsdb.kernels.profile.groups import GroupLanes, Groups, group_limit, pass_hulls, pass_means
+from tsdb.kernels.profile.heads import Heads, begin_alike, go_on_alike, has_few_alike
 from tsdb.kernels.profile.strip import UNKNOWN, Strip, bits_from, window_address
 from tsdb.kernels.windows.scan import Scanner, admit_windows, aim_at
 from tsdb.kernels.windows.survey import Survey
@@ -39,7 +39,7 @@ class Pairing(Struct):
     allowed: Shorts  # A bit for each window that may still be in a motif.
     behind: Shorts  # A bit for each that has to look for a partner.
     threshold: float
-    ends: Ends  # Empty unless the threshold is fine enough for them to rule out most pairs.
+    heads: Heads  # Empty unless the threshold is fine enough for them to rule out most pairs.
     distances: Doubles  # To each window's partner. If it has none, no neighbour is this near.
     partners: Ints
     taken: int  # Of the groups in hand.
@@ -83,15 +83,15 @@ def _find_near(matcher: Matcher, group: int) -> int:
 
 
 @routine(apart=True)
-def _scan_ends(matcher: Matcher, position: int) -> None:
-    """Admit the later windows that begin and end as this one does."""
-    pairing, scanner, ends = matcher.pairing, matcher.scanner, matcher.pairing.ends
-    rank, best, is_aimed = ends.ranks[position], scanner.refiner.best, False
+def _scan_heads(matcher: Matcher, position: int) -> None:
+    """Admit the later windows that begin as this one does."""
+    pairing, scanner, heads = matcher.pairing, matcher.scanner, matcher.pairing.heads
+    rank, best, is_aimed = heads.ranks[position], scanner.refiner.best, False
     for way in -1, 1:
         at = rank + way
-        while 0 <= at < ends.count and are_within(ends.firsts, rank, at, best.threshold):
-            other = ends.positions[at]
-            if are_within(ends.lasts, rank, at, best.threshold) and other >= position + scanner.size:
+        while begin_alike(heads, rank, at, best.threshold):
+            other = heads.positions[at]
+            if other >= position + scanner.size and go_on_alike(heads, rank, at, best.threshold):
                 if not is_aimed:
                     aim_at(scanner, window_address(pairing.strip, position), pairing.survey)
                     is_aimed = True
@@ -136,8 +136,8 @@ def pair_up(matcher_address: int, lot: Any) -> None:
         for position in range(lot[turn] * width, (lot[turn] + 1) * width):
             if bits_from(pairing.behind, pairing.strip.windows, position) & 1:
                 best.count, best.threshold = 0, pairing.threshold
-                if pairing.ends.count and has_few_alike(pairing.ends, position, pairing.threshold):
-                    _scan_ends(matcher, position)
+                if pairing.heads.count and has_few_alike(pairing.heads, position, pairing.threshold):
+                    _scan_heads(matcher, position)
                 else:
                     near = _find_near(matcher, lot[turn]) if near == UNKNOWN else near
                     _scan_near(matcher, position, near)

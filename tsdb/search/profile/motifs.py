@@ -13,8 +13,8 @@ from numpy.typing import NDArray
 
 from tsdb.kernels.dtw.pairs import greatest_radius
 from tsdb.kernels.normalize import normalized
-from tsdb.kernels.profile.ends import Ends, new_ends
 from tsdb.kernels.profile.groups import new_group_lanes, new_groups
+from tsdb.kernels.profile.heads import Heads, new_heads
 from tsdb.kernels.profile.motifs import Matcher, Pairing, pair_up
 from tsdb.kernels.profile.strip import UNKNOWN, Strip, packed
 from tsdb.kernels.windows.survey import kept_survey
@@ -37,15 +37,13 @@ def motifs(question: Question, size: int, k: int, report: Report) -> NDArray[Any
     pairing = Pairing(
         strip=strip,
         groups=groups,
-        ends=Ends(),
+        heads=Heads(),
         survey=kept_survey(strip.values, size, strip.mode, runner.poll),
     )
     distances = pairing.distances = np.full(strip.windows, -1.0)
     partners = pairing.partners = np.full(strip.windows, UNKNOWN)
-    shuffled, group_starts = (
-        np.random.default_rng(0).permutation(groups.count),
-        np.arange(groups.count) * groups.width,
-    )
+    turns = np.random.default_rng(0).permutation(groups.count)
+    group_starts = np.arange(groups.count) * groups.width
     found: list[tuple[float, int, int, int]] = []
     looked = 0
 
@@ -68,11 +66,13 @@ def motifs(question: Question, size: int, k: int, report: Report) -> NDArray[Any
             behind[paired[0] :] = False  # They could only tie, and would lose.
         if behind.any():
             waiting = np.logical_or.reduceat(behind, group_starts)
-            lot = np.sort(shuffled[waiting[shuffled]][: max(looked, _FIRST_LOT)])
+            lot = np.sort(turns[waiting[turns]][: max(looked, _FIRST_LOT)])
             pairing.point(allowed=packed(allowed), behind=packed(behind))
             pairing.threshold = _guess(pairing, paired, k - len(found))
-            if len(paired) and pairing.threshold < _FINE * _deviation(strip, paired[0]):
-                pairing.ends = pairing.ends if pairing.ends.count else new_ends(strip, allowed, runner.poll)
+            is_fine = len(paired) and pairing.threshold < _FINE * _deviation(strip, paired[0])
+            if is_fine and not pairing.heads.count:
+                pairing.heads = new_heads(strip, allowed, runner.poll)
+                turns.sort()  # Earlier windows win ties, and a computed signal is rounded least at its start.
             crew.run([functools.partial(pair_up, matcher.address, lot) for matcher in matchers], poll)
             looked, pairing.taken = looked + len(lot), 0
         elif len(paired):
