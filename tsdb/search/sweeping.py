@@ -180,9 +180,8 @@ class Crew:
 
     def scout(self, count: int, meanwhile: Callable[[], object]) -> tuple[Ids, int]:
         """The tasks' `count` likeliest windows by each of two scores, and how rough their places are."""
-        spacing = max(
-            self.lengths[0] // 4, 1
-        )  # Those kept are twice this apart, as roughly placed events may be.
+        # Those kept are twice this apart, as roughly placed events may be.
+        spacing = max(self.lengths[0] // 4, 1)
         rankings = warped, unwarped = [new_collector(count, math.inf, spacing) for _ in range(2)]
         for hand in self._busy:
             hand.scout.point(warped=warped, unwarped=unwarped)

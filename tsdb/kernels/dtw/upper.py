@@ -33,7 +33,7 @@ _VANISHING = 2e-19  # Smaller differences have squares that underflow in float32
 
 
 @struct
-class PairLanes(Struct):
+class UpperLanes(Struct):
     size: int
     channels: int
     radius: int  # The farthest that the band strays from the diagonal.
@@ -44,8 +44,8 @@ class PairLanes(Struct):
     cells: Singles  # A row of the matrix.
 
 
-def new_pair_lanes(size: int, channels: int, band: Band) -> PairLanes:
-    lanes = PairLanes(size=size, channels=channels, radius=greatest_radius(band, size))
+def new_upper_lanes(size: int, channels: int, band: Band) -> UpperLanes:
+    lanes = UpperLanes(size=size, channels=channels, radius=greatest_radius(band, size))
     lanes.first, lanes.last = np.pad(corridor(band, size, size), ((0, 0), (0, STRIP)), constant_values=size)
     values = (size + STRIP) * channels * STEP
     lanes.allocate(left=values, right=values, cells=(size + 1) * STEP)
@@ -71,7 +71,7 @@ def _advance(
 
 
 @routine(forceinline=True)
-def _warp(lanes: PairLanes, channels: int, radius: int, poller: Poller) -> Vector:
+def _warp(lanes: UpperLanes, channels: int, radius: int, poller: Poller) -> Vector:
     size, cells, left = (
         lanes.size,
         rows(lanes.cells, STEP, STEP),
@@ -107,7 +107,7 @@ def _warp(lanes: PairLanes, channels: int, radius: int, poller: Poller) -> Vecto
 
 
 @routine(apart=True)
-def upper_bounds(lanes: PairLanes, radius: int, error: Vector, poller: Poller) -> Vector:
+def upper_bounds(lanes: UpperLanes, radius: int, error: Vector, poller: Poller) -> Vector:
     """More than each pair's distance, from the paths within `radius` (at most the band's) of the diagonal.
 
     `error` is the most that a difference of two values is off by, beyond a few roundoffs of itself.

@@ -53,9 +53,8 @@ class ShiftSummary(Struct):
     layout: PageLayout
     aimed: int  # Whether `layout` has been set for this query.
     tree: TreeSegment  # It has no widths, so it rules nothing out, and only steers the dive for seeds.
-    sums: (
-        Doubles  # Running sums of each channel, and then of all squares, with the query's length either side.
-    )
+    # Running sums of each channel, and then of all squares, with the query's length either side.
+    sums: Doubles
     lags_to_a_leaf: int
     group_count: int
     groups: Cones  # On the coarse segments.

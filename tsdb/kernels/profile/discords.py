@@ -24,7 +24,7 @@ from tsdb.kernels.compiler.memory import (
 from tsdb.kernels.compiler.vectors import at_most, lane_max, load, maximum, minimum, pick, splat, store
 from tsdb.kernels.dtw.probe import STEP, set_query
 from tsdb.kernels.dtw.refine import exact_distance, finish
-from tsdb.kernels.dtw.upper import PairLanes, upper_bounds
+from tsdb.kernels.dtw.upper import UpperLanes, upper_bounds
 from tsdb.kernels.profile.strip import UNKNOWN, Strip, bits_from, fill_lanes, window_address
 from tsdb.kernels.windows.scan import Scanner, admit_windows, aim_at
 from tsdb.kernels.windows.survey import Survey
@@ -83,7 +83,7 @@ class Hunter(Struct):
 
     profile: Profile
     scanner: Scanner
-    lanes: PairLanes
+    lanes: UpperLanes
     moments: Doubles
     latest: float  # The distance that it last found.
 

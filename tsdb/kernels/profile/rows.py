@@ -24,7 +24,7 @@ from tsdb.kernels.compiler.vectors import (
     store,
 )
 from tsdb.kernels.dtw.probe import ROUNDOFF, STEP, STRIP
-from tsdb.kernels.dtw.upper import PairLanes, new_pair_lanes, upper_bounds
+from tsdb.kernels.dtw.upper import UpperLanes, new_upper_lanes, upper_bounds
 from tsdb.kernels.normalize import LEAST_DEVIATION, NONE, normalized
 
 Rows = NDArray[np.int64]  # Their numbers in a block.
@@ -32,7 +32,7 @@ Rows = NDArray[np.int64]  # Their numbers in a block.
 _AT_ONCE = 8  # Other rows that are compared with a vector of rows together.
 _AT_ONCE_ITEMS = _AT_ONCE * STEP
 _FAR = np.float32(np.inf)
-_lanes_at, _poller_at = struct_at(PairLanes), struct_at(Poller)
+_lanes_at, _poller_at = struct_at(UpperLanes), struct_at(Poller)
 
 
 class Block:
@@ -49,7 +49,7 @@ class Block:
         self._error = 4 * ROUNDOFF * reach  # Two values, each rounded to float32 and before that to float64.
         self._singles = np.zeros((count, math.ceil(size * channels / STRIP) * STRIP), np.float32)
         self._singles[:, : size * channels] = values.reshape(count, -1)
-        self._lanes, self._poller = new_pair_lanes(size, channels, band), Poller(poll=poll)
+        self._lanes, self._poller = new_upper_lanes(size, channels, band), Poller(poll=poll)
 
     def likeliest(self, own: Rows, others: Rows, count: int) -> Rows:
         """For each row of `own`, a column of the `others` that are nearest in a sample of their points.
@@ -86,7 +86,7 @@ def _gather(singles: Any, chosen: Vector, target: Singles) -> None:
 
 
 @routine(apart=True)
-def _choose(singles: Any, others: Any, lanes: PairLanes, distances: Any, chosen: Any, column: int) -> None:
+def _choose(singles: Any, others: Any, lanes: UpperLanes, distances: Any, chosen: Any, column: int) -> None:
     """Replace the vectors of `chosen` at a column, which all hold the rows to choose for."""
     (tried, pitch), width, channels = chosen.shape, singles.shape[1], lanes.channels
     least, nearest, values = rows(distances, 0, STEP), rows(chosen, column, STEP), rows(lanes.left, 0, STEP)

@@ -9,12 +9,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tsdb.kernels.dtw.probe import STEP
-from tsdb.kernels.dtw.upper import new_pair_lanes
+from tsdb.kernels.dtw.upper import new_upper_lanes
 from tsdb.kernels.profile.copies import find_copies
 from tsdb.kernels.profile.discords import OUT, SWEEPS, UNSCANNED, Hunter, Profile, hunt, post_tiles
 from tsdb.kernels.profile.strip import UNKNOWN, Strip, packed
 from tsdb.kernels.windows.survey import kept_survey
-from tsdb.search.profile.windows import PAIR, Crew, Flags, Question, Report, flat_windows, overlapping
+from tsdb.search.profile.windows import PAIR, Flags, NeighborScan, Question, Report, flat_windows, overlapping
 from tsdb.store.collection import Ids
 
 _LEAST_TILE = 2048
@@ -43,10 +43,10 @@ class Hunt:
         self._profile = profile = _new_profile(strip, self.scored, allowed, question.runner.poll)
         self.floor = profile.floor = resolution * math.sqrt(size) / strip.scale or OUT
         profile.survey = kept_survey(strip.values, size, strip.mode, question.runner.poll)
-        self._crew = Crew(question, size, min(question.runner.threads, profile.tiles))
-        self._hunters = [Hunter(profile=profile, scanner=scanner) for scanner in self._crew.scanners]
+        self._scan = NeighborScan(question, size, min(question.runner.threads, profile.tiles))
+        self._hunters = [Hunter(profile=profile, scanner=scanner) for scanner in self._scan.scanners]
         for hunter in self._hunters:
-            hunter.lanes = new_pair_lanes(size, strip.channels, question.band)
+            hunter.lanes = new_upper_lanes(size, strip.channels, question.band)
             hunter.allocate(moments=2 * strip.channels * STEP)
 
     def discords(self, k: int) -> NDArray[Any]:
@@ -87,7 +87,7 @@ class Hunt:
         return profile.bounds[positions], profile.neighbors[positions]
 
     def _run(self, poll: Callable[[int], None]) -> None:
-        self._crew.run([functools.partial(hunt, hunter.address) for hunter in self._hunters], poll)
+        self._scan.run([functools.partial(hunt, hunter.address) for hunter in self._hunters], poll)
 
 
 def _new_profile(strip: Strip, scored: Flags, allowed: Flags, poll: Callable[..., None]) -> Profile:

@@ -1,6 +1,6 @@
 """The most that the searches without a query will take on."""
 
-from tsdb.bands import MILLION, Band
+from tsdb.bands import Band
 from tsdb.errors import DataError
 from tsdb.search.threads import MAX_QUERY_VALUES
 from tsdb.store.collection import Ids
@@ -27,7 +27,7 @@ def check_windows(function: str, points: int, size: int, channels: int, band: Ba
             f"{MAX_QUERY_VALUES:,} for a search; use a length of up to {MAX_QUERY_VALUES // channels:,}"
         )
     widest = MAX_CELLS // (points * size * channels)
-    if _width(band, size) > widest:
+    if band.width(size, size) > widest:
         narrower = f"a band of up to {(widest - 1) // 2:,}, " if widest else ""
         raise DataError(
             f"{function} would warp {points:,} windows of {size:,} points, past its limit of {MAX_CELLS:.1e} "
@@ -40,7 +40,7 @@ def check_rows(k: int, lengths: Ids, normal_lengths: Ids, channels: int, neighbo
     shortest = int(min(lengths.min(), normal_lengths.min()))
     longest = int(max(lengths.max(), normal_lengths.max()))
     band.check_lengths(shortest, longest, "the rows")
-    cells = int(lengths.sum()) * channels * neighbors * _width(band, longest)
+    cells = int(lengths.sum()) * channels * neighbors * band.width(longest, longest)
     if longest * channels > MAX_QUERY_VALUES or cells > MAX_CELLS:
         raise DataError(
             f"rows of up to {longest:,} points are past dtw_outliers' limits of {MAX_QUERY_VALUES:,} values "
@@ -52,7 +52,3 @@ def check_rows(k: int, lengths: Ids, normal_lengths: Ids, channels: int, neighbo
             f"scoring {k:,} rows against {len(normal_lengths):,} is past dtw_outliers' limit; "
             f"use a k of up to {most:,}, or fewer rows in among or normal"
         )
-
-
-def _width(band: Band, size: int) -> int:
-    return min(2 * (band.radius + size * band.share // (100 * MILLION)) + 1, size)

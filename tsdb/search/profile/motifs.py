@@ -18,7 +18,7 @@ from tsdb.kernels.profile.heads import Heads, new_heads
 from tsdb.kernels.profile.motifs import Matcher, Pairing, pair_up
 from tsdb.kernels.profile.strip import UNKNOWN, Strip, packed
 from tsdb.kernels.windows.survey import kept_survey
-from tsdb.search.profile.windows import PAIR, Crew, Flags, Question, Report, flat_windows, overlapping
+from tsdb.search.profile.windows import PAIR, Flags, NeighborScan, Question, Report, flat_windows, overlapping
 from tsdb.store.collection import Ids
 
 _FIRST_LOT = 4  # In groups. Lots double, so that the guess is good before most windows look.
@@ -50,8 +50,8 @@ def motifs(question: Question, size: int, k: int, report: Report) -> NDArray[Any
     def poll(_: int = 0) -> None:
         report(min((looked + pairing.taken) * groups.width / total, 0.99))
 
-    crew = Crew(question, size, runner.threads)
-    matchers = [Matcher(pairing=pairing, scanner=scanner) for scanner in crew.scanners]
+    scan = NeighborScan(question, size, runner.threads)
+    matchers = [Matcher(pairing=pairing, scanner=scanner) for scanner in scan.scanners]
     for matcher in matchers:
         matcher.point(lanes=new_group_lanes(groups), near=np.empty(groups.count, np.int64))
     while len(found) < k:
@@ -73,7 +73,7 @@ def motifs(question: Question, size: int, k: int, report: Report) -> NDArray[Any
             if is_fine and not pairing.heads.count:
                 pairing.heads = new_heads(strip, allowed, runner.poll)
                 turns.sort()  # Earlier windows win ties, and a computed signal is rounded least at its start.
-            crew.run([functools.partial(pair_up, matcher.address, lot) for matcher in matchers], poll)
+            scan.run([functools.partial(pair_up, matcher.address, lot) for matcher in matchers], poll)
             looked, pairing.taken = looked + len(lot), 0
         elif len(paired):
             found.append((distances[paired[0]], paired[0], partners[paired[0]], size))

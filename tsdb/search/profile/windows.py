@@ -71,7 +71,7 @@ def overlapping(position: int, size: int) -> slice:
     return slice(max(position - size + 1, 0), position + size)
 
 
-class Crew:
+class NeighborScan:
     """A scanner for each thread, which keeps the one nearest window. The first is the caller's."""
 
     def __init__(self, question: Question, size: int, threads: int) -> None:
