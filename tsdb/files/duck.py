@@ -14,7 +14,7 @@ import numpy as np
 from tsdb.sqltext import quote_text
 
 BATCH_ROWS = 1 << 17  # In one of its Arrow batches.
-MEMORY = 400 * 10**6
+MEMORY = 640 * 10**6
 MOST_THREADS = 4  # Each needs its own share of the memory.
 
 

@@ -212,6 +212,14 @@ def write_arrays(name, arrays):
             file.write(b"MATLAB 7.3 MAT-file".ljust(124) + b"\x00\x02IM")
 
 
+@pytest.mark.parametrize(("signals", "expected"), [("a.dat", [2, 4, 8]), ("a.mat", [1, 2, 4])])
+def test_a_mat_file_belongs_to_a_header_only_if_that_names_it(run, signals, expected):
+    scipy.io.savemat("a.mat", {"val": np.array([[2, 4, 8]], np.int16)}, format="4")
+    Path("a.hea").write_text(f"a 1 100 3\n{signals} 16+24 2/mV\n")
+    run("load x.db c a.mat")
+    assert stored("id")[1][0].tolist() == expected
+
+
 @pytest.mark.parametrize("name", ["a.h5", "old.mat", "new.mat"])
 def test_named_arrays(run, rng, name):
     table, many, seconds = rng.normal(size=(3, 400)), rng.normal(size=(70, 80)), np.arange(400) / 4

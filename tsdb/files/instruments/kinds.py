@@ -1,5 +1,6 @@
 """Which adapter reads a file, and what it needs installed."""
 
+import os
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -62,7 +63,10 @@ def kind_of(source: Source) -> Kind | None:
     """By its suffix. A WFDB record's other files can have any, and are known by the header beside them."""
     suffix = source.path.suffix.lower()
     kind = next((kind for kind in KINDS if suffix in kind.suffixes), None)
-    if (kind is None or suffix == ".mat") and suffix not in _OWN_READERS and source.path.is_file():
-        has_header = source.path.with_suffix(".hea").is_file()
-        return WFDB if has_header and (suffix in (".dat", ".atr") or is_binary(source)) else kind
+    if suffix not in _OWN_READERS and source.path.is_file():
+        header = source.path.with_suffix(".hea")
+        if kind is None and header.is_file() and (suffix in (".dat", ".atr") or is_binary(source)):
+            return WFDB
+        if suffix == ".mat" and header.is_file() and os.fsencode(source.path.name) in header.read_bytes():
+            return WFDB
     return kind
