@@ -214,6 +214,21 @@ def test_syncs_flush_the_drive_where_that_must_be_asked_for(con, path, monkeypat
     assert con.execute("PRAGMA fullfsync").fetchall() == [(1,)]
 
 
+def test_a_sync_keeps_a_last_byte_that_would_end_a_text(path, monkeypatch):
+    """Windows's C library cuts Ctrl-Z off a file that is opened to read and write, unless as binary."""
+
+    def open_as_text(name, flags, *mode, open=os.open):
+        if flags & os.O_RDWR and Path(name).read_bytes().endswith(b"\x1a"):
+            os.truncate(name, os.path.getsize(name) - 1)
+        return open(name, flags, *mode)
+
+    if os.name != "nt":
+        monkeypatch.setattr(os, "open", open_as_text)
+    path.write_bytes(b"log\x1a")
+    filesystem.sync_file(str(path))
+    assert path.read_bytes() == b"log\x1a"
+
+
 def test_a_folder_that_only_seems_writable_is_read(path, monkeypatch):
     """On Windows, `os.access` knows nothing of access control lists."""
     build(path, ROWS)

@@ -152,22 +152,23 @@ def sync_fully(db: apsw.Connection) -> None:
 
 def sync_file(path: str) -> None:
     """Not for a file with POSIX locks, which closing it would drop."""
-    _sync(path, os.O_RDWR)
+    with open(path, "r+b", buffering=0) as file:  # On Windows, `os.open` would cut off a last byte of 0x1A.
+        _sync(file.fileno())
 
 
 def sync_folder(path: str) -> None:
     """Make a file's name durable, where the system lets a folder be opened."""
     if POSIX:
-        _sync(os.path.dirname(path) or ".", os.O_DIRECTORY)
+        descriptor = os.open(os.path.dirname(path) or ".", os.O_DIRECTORY)
+        try:
+            _sync(descriptor)
+        finally:
+            os.close(descriptor)
 
 
-def _sync(path: str, flags: int) -> None:
-    descriptor = os.open(path, flags)
-    try:
-        if POSIX and (flush_drive := getattr(fcntl, "F_FULLFSYNC", None)):
-            with suppress(OSError):  # Not every file system has it.
-                fcntl.fcntl(descriptor, flush_drive)
-                return
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
+def _sync(descriptor: int) -> None:
+    if POSIX and (flush_drive := getattr(fcntl, "F_FULLFSYNC", None)):
+        with suppress(OSError):  # Not every file system has it.
+            fcntl.fcntl(descriptor, flush_drive)
+            return
+    os.fsync(descriptor)
