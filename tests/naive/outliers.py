@@ -15,8 +15,10 @@ def _pairs(gram, weighted):
 
 
 def abof_from_gram(gram, weighted=True):
-    values, weights = _pairs(gram, weighted)
-    return float(np.average((values - np.average(values, weights=weights)) ** 2, weights=weights))
+    unit = gram.diagonal().max()  # Or products would overflow where a long double is only a double.
+    values, weights = _pairs(gram / unit, weighted)
+    variance = np.average((values - np.average(values, weights=weights)) ** 2, weights=weights)
+    return float(variance / unit / unit)
 
 
 def abof(point, rows, weighted=True, neighbors=None):
