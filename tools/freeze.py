@@ -3,7 +3,8 @@
 python -m tools.freeze FOLDER [PyInstaller's options]     # under xvfb-run, if there is no display
 
 It fails if the application compiles anything, or is slow to give its first answer. A second run in the same
-folder compiles only what has changed. With --run-only it does not freeze.
+folder compiles only what has changed. With --run-only it does not freeze. With --hidden-import tsdb.files
+it also loads a file.
 """
 
 import os

@@ -52,7 +52,7 @@ def use_every_feature() -> None:
     compile_all()
     walks = np.random.default_rng(0).normal(size=(2000, 64)).cumsum(axis=1)
     with tempfile.TemporaryDirectory() as folder, closing(tsdb.connect(Path(folder, "walks.db"))) as con:
-        if importlib.util.find_spec("duckdb"):
+        if importlib.util.find_spec("tsdb.files"):
             np.savetxt(Path(folder, "walks.csv"), walks, delimiter=",")
             con.load("walks", Path(folder, "walks.csv"))
         else:
