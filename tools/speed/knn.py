@@ -37,6 +37,8 @@ RACES = [
     Race("varied", "ecg-v5", 1 << 18, 128, [12], [10]),
     Race("varied", "icu", 1 << 18, 256, [12], [10]),
     Race("varied", "noise", 1 << 14, 256, [12], [10]),
+    Race("varied", "walks", 1 << 18, 256, [25], [1000]),
+    Race("varied", "walks", 1 << 12, 256, [255], [10]),
     *(Race("sizes", "walks", count, 256, [25], [10]) for count in (1000, 1 << 12, 1 << 14, 1 << 16)),
 ]
 
