@@ -3,7 +3,6 @@
 Each side is a process of its own, timed from start to exit.
 """
 
-import os
 import subprocess
 import sys
 from collections.abc import Iterator
@@ -76,8 +75,8 @@ def loading(path: Path) -> Iterator[Result]:
     _, _, flags, order = SHAPES[path.stem]
     name, rows = f"load: {path.stem} {path.suffix[1:]}", f"FROM {quote_text(str(path))} {order}"
     with TemporaryDirectory(dir=path.parent) as folder:
-        ours, resident = run_python("-m", "tsdb", "load", f"{folder}/x.db", "t", str(path), *flags)
-        note = f"{path.stat().st_size / 1e6:,.0f} MB file; {resident / 1e6:.0f} MB resident at most"
+        ours = run_python("-m", "tsdb", "load", f"{folder}/x.db", "t", str(path), *flags)
+        note = f"{path.stat().st_size / 1e6:,.0f} MB file"
         peer = f"DuckDB {'reads and sorts' if order else 'reads'} it, storing nothing"
         yield Result(name, ours, peer, run_duckdb(rows, Path(folder)), note)
         if not order:
@@ -89,36 +88,27 @@ def exporting(path: Path, suffix: str) -> Result:
     with TemporaryDirectory(dir=path.parent) as folder:
         database, output = f"{folder}/x.db", f"{folder}/out{suffix}"
         run_python("-m", "tsdb", "load", database, "t", str(path))
-        ours, _ = run_python("-m", "tsdb", "export", database, "t", output)
+        ours = run_python("-m", "tsdb", "export", database, "t", output)
         note = f"{Path(output).stat().st_size / 1e6:,.0f} MB file"
         theirs = run_duckdb(f"COPY (FROM {quote_text(str(path))}) TO {quote_text(output)}", Path(folder))
     return Result(f"export: {suffix[1:]}", ours, "DuckDB writes it from Parquet", theirs, note)
 
 
 def _starting() -> Iterator[Result]:
-    bare, _ = run_python("-c", "import sqlite3", repeats=5)
-    yield Result("start-up, --help", run_python("-m", "tsdb", "--help", repeats=5)[0], "import sqlite3", bare)
+    bare = run_python("-c", "import sqlite3", repeats=5)
+    yield Result("start-up, --help", run_python("-m", "tsdb", "--help", repeats=5), "import sqlite3", bare)
     with TemporaryDirectory() as folder:
         run_python("-m", "tsdb", "demo", database := f"{folder}/x.db")
         search = "SELECT * FROM dtw_knn((SELECT series FROM signals WHERE id = 1), 5)"
-        ours, _ = run_python("-m", "tsdb", "sql", database, search, repeats=3)
-    yield Result("start-up, a search", ours, "import numba", run_python("-c", "import numba", repeats=3)[0])
+        ours = run_python("-m", "tsdb", "sql", database, search, repeats=3)
+    yield Result("start-up, a search", ours, "import numba", run_python("-c", "import numba", repeats=3))
 
 
 def run_duckdb(sql: str, scratch: Path) -> Measure:
     memory = "1GB" if "ORDER BY" in sql else "4GB"  # Its sort, like ours, has to spill.
-    return run_python("-c", _DUCKDB, sql, str(scratch), memory)[0]
+    return run_python("-c", _DUCKDB, sql, str(scratch), memory)
 
 
-def run_python(*arguments: str, repeats: int = 1) -> tuple[Measure, int]:
-    """A process's time, and its peak resident bytes, mapped files included."""
-    peaks = []
-
-    def run() -> None:
-        with subprocess.Popen([sys.executable, *arguments], stdout=subprocess.DEVNULL) as process:
-            _, status, usage = os.wait4(process.pid, 0)
-        if status:
-            raise RuntimeError(f"python {' '.join(arguments):.200} failed")
-        peaks.append(usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024))
-
-    return timed(run, repeats), max(peaks)
+def run_python(*arguments: str, repeats: int = 1) -> Measure:
+    command = [sys.executable, *arguments]
+    return timed(lambda: subprocess.run(command, stdout=subprocess.DEVNULL, check=True), repeats)

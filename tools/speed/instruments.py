@@ -3,7 +3,6 @@
 Each side is a process of its own, timed from start to exit.
 """
 
-import sys
 from collections.abc import Iterator
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -29,15 +28,10 @@ def cases(bench: Bench) -> Iterator[Result]:
     for suffix, (library, reading) in _READERS.items():
         if bench.wants(name := f"load: a day as .{suffix}"):
             with TemporaryDirectory() as folder:
-                # Not here, as a process starts with its parent's peak of memory.
-                run_python(
-                    "-m", __name__, str(path := Path(folder, f"day.{suffix}")), str(bench.scaled(86_400))
-                )
-                ours, resident = run_python("-m", "tsdb", "load", f"{folder}/x.db", "t", str(path))
-                theirs, peak = run_python(
-                    "-c", f"import sys, {library}; path = sys.argv[1]; {reading}", str(path)
-                )
-            note = f"{resident / 1e6:.0f} MB resident at most, against {peak / 1e6:.0f} MB"
+                write(path := Path(folder, f"day.{suffix}"), bench.scaled(86_400))
+                ours = run_python("-m", "tsdb", "load", f"{folder}/x.db", "t", str(path))
+                theirs = run_python("-c", f"import sys, {library}; path = sys.argv[1]; {reading}", str(path))
+            note = f"{library}'s heap is {(theirs.heap or 0) / 1e6:.0f} MB"
             yield Result(name, ours, f"{library} reads it", theirs, note)
 
 
@@ -81,7 +75,3 @@ def write(path: Path, seconds: int) -> None:
         import soundfile
 
         soundfile.write(path, counts, RATE)
-
-
-if __name__ == "__main__":
-    write(Path(sys.argv[1]), int(sys.argv[2]))

@@ -131,8 +131,8 @@ def loading(path: Path) -> Result:
     flags = "--time time --value temp --by machine --timezone Europe/Berlin --missing Bad -999"
     rows = f"FROM read_csv({quote_text(str(path))}, nullstr = 'Bad') ORDER BY machine, time"
     with TemporaryDirectory(dir=path.parent) as folder:
-        ours, resident = run_python("-m", "tsdb", "load", f"{folder}/x.db", "t", str(path), *flags.split())
-        note = f"{path.stat().st_size / 1e6:,.0f} MB file; {resident / 1e6:.0f} MB resident at most"
+        ours = run_python("-m", "tsdb", "load", f"{folder}/x.db", "t", str(path), *flags.split())
+        note = f"{path.stat().st_size / 1e6:,.0f} MB file"
         theirs = run_duckdb(rows, Path(folder))
     return Result(
         "a dirty log in local time", ours, "DuckDB reads and sorts it, storing nothing", theirs, note
