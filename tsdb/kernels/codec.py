@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from tsdb.kernels.compiler.jit import routine
+from tsdb.kernels.compiler.jit import linked, routine
 from tsdb.kernels.compiler.memory import (
     Struct,
     address,
@@ -131,8 +131,8 @@ def _values(
     return pick(signed, stored * -0.0, (stored + bases) / divisors)
 
 
-@routine(apart=True)
-def _widen(codec: Codec, source: int, first: int, count: int, target: int, as_singles: bool) -> None:
+@linked
+def _widen(codec: Codec, source: int, first: int, count: int, target: int, as_singles: int) -> None:
     channels, single = codec.frames, codec.value_kind == FLOAT32
     numbers = offset(numbers_of(codec, source), first)
     singles, doubles = pointer(target, np.float32), pointer(target, np.float64)

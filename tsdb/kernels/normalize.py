@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tsdb.kernels.compiler.jit import kernel, routine
+from tsdb.kernels.compiler.jit import kernel, linked, routine
+from tsdb.kernels.compiler.memory import Doubles, offset
 from tsdb.kernels.compiler.vectors import lane_max, lane_sum, load, maximum, splat, store
 
 NONE, ZSCORE, SHARED = range(3)
@@ -65,8 +66,8 @@ def measure(values: Any, length: int, channels: int, mode: int, moments: Any) ->
         moments[2 * channel + 1] = maximum(moments[2 * channel + 1], LEAST_DEVIATION)
 
 
-@routine
-def normalize_in_place(values: Any, length: int, channels: int, mode: int, moments: Any) -> None:
+@linked
+def normalize_in_place(values: Doubles, length: int, channels: int, mode: int, moments: Doubles) -> None:
     """Normalise flat float64 `values`, leaving what `measure` found in `moments`."""
     if mode == NONE:
         return
@@ -83,10 +84,9 @@ def normalize_in_place(values: Any, length: int, channels: int, mode: int, momen
 
 @kernel
 def _normalize_rows(batch: Any, mode: int, moments: Any) -> None:
+    size, channels = batch.shape[1], len(moments) // 2
     for row in range(len(batch)):
-        normalize_in_place(
-            batch[row], batch.shape[1] // (len(moments) // 2), len(moments) // 2, mode, moments
-        )
+        normalize_in_place(offset(batch, row * size), size // channels, channels, mode, offset(moments, 0))
 
 
 def normalized(series: NDArray[Any], mode: int = ZSCORE) -> NDArray[np.float64]:

@@ -236,5 +236,5 @@ def _outside(values: Any, count: int, lower: Any, upper: Any) -> float:
 def _normalize(addresses: Any, lengths: Any, mode: int, moments: Any) -> None:
     for row in range(len(addresses)):
         normalize_in_place(
-            pointer(addresses[row], np.float64), lengths[row], len(moments) // 2, mode, moments
+            pointer(addresses[row], np.float64), lengths[row], len(moments) // 2, mode, offset(moments, 0)
         )

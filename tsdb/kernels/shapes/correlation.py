@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tsdb.kernels.compiler.jit import kernel, routine
-from tsdb.kernels.compiler.memory import CACHE_LINE, address_of
+from tsdb.kernels.compiler.memory import CACHE_LINE, address_of, offset
 from tsdb.kernels.compiler.vectors import (
     DOUBLE_LANES,
     Vector,
@@ -105,7 +105,7 @@ def _standardize(series: Any, length: int, moments: Any) -> None:
     for row in range(len(series)):
         # Dividing by the least deviation lifts even 5e-324 far above it, so a second pass is the last.
         for _ in range(2):
-            normalize_in_place(series[row], length, channels, ZSCORE, moments)
+            normalize_in_place(offset(series[row], 0), length, channels, ZSCORE, offset(moments, 0))
             faint = False
             for channel in range(channels):
                 if moments[2 * channel + 1] == LEAST_DEVIATION:
